@@ -1,0 +1,342 @@
+package mcp
+
+// This file reads and writes JSON as bytes, so that ids, numbers and relayed
+// payloads are never decoded. jsonCheck is the only gate: every other function
+// here takes JSON that has passed it, with no space around the value.
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"math/bits"
+	"unicode/utf8"
+)
+
+var (
+	errJSONDepth = errors.New("JSON is nested too deeply")
+	utf8BOM      = []byte("\xef\xbb\xbf")
+)
+
+// jsonCheck returns data without surrounding space if it is one JSON value in
+// UTF-8, nested no deeper than maxDepth. If the value is an object and member
+// is not nil, member sees each of its members in the same pass.
+func jsonCheck(data []byte, maxDepth int, member func(key, value []byte)) ([]byte, error) {
+	s := jsonScanner{data: data}
+	start := jsonSpace(data, 0)
+	end := s.value(start, maxDepth, member)
+	if s.err == nil && jsonSpace(data, end) < len(data) {
+		s.fail(jsonSpace(data, end))
+	}
+	if s.err != nil {
+		return nil, s.err
+	}
+	return data[start:end:end], nil
+}
+
+// A jsonScanner checks syntax. Its methods take the offset where something
+// starts and return the offset after it, which means nothing once err is set.
+type jsonScanner struct {
+	data []byte
+	err  error
+}
+
+func (s *jsonScanner) fail(i int) int {
+	switch {
+	case s.err != nil:
+	case i >= len(s.data):
+		s.err = errors.New("JSON ends unexpectedly")
+	case s.data[i] >= utf8.RuneSelf:
+		s.err = fmt.Errorf("invalid JSON or UTF-8: unexpected byte %#x at offset %d", s.data[i], i)
+	default:
+		s.err = fmt.Errorf("invalid JSON: unexpected %q at offset %d", s.data[i], i)
+	}
+	return len(s.data)
+}
+
+func (s *jsonScanner) at(i int) byte {
+	if i < len(s.data) {
+		return s.data[i]
+	}
+	return 0
+}
+
+func (s *jsonScanner) value(i, depth int, member func(key, value []byte)) int {
+	switch s.at(i) {
+	case '"':
+		return s.text(i)
+	case '{', '[':
+		return s.container(i, depth, member)
+	case 't':
+		return s.word(i, "true")
+	case 'f':
+		return s.word(i, "false")
+	case 'n':
+		return s.word(i, "null")
+	}
+	return s.number(i)
+}
+
+func (s *jsonScanner) container(i, depth int, member func(key, value []byte)) int {
+	if depth <= 0 {
+		s.err = errJSONDepth
+		return len(s.data)
+	}
+	object, closer := s.data[i] == '{', s.data[i]+2
+	if i = jsonSpace(s.data, i+1); s.at(i) == closer {
+		return i + 1
+	}
+	for {
+		var key []byte
+		if object {
+			if s.at(i) != '"' {
+				return s.fail(i)
+			}
+			key = s.data[i:s.text(i)]
+			if i = jsonSpace(s.data, i+len(key)); s.at(i) != ':' {
+				return s.fail(i)
+			}
+			i = jsonSpace(s.data, i+1)
+		}
+		end := s.value(i, depth-1, nil)
+		if object && member != nil && s.err == nil {
+			member(jsonText(key), s.data[i:end:end])
+		}
+		switch i = jsonSpace(s.data, end); s.at(i) {
+		case ',':
+			i = jsonSpace(s.data, i+1)
+		case closer:
+			return i + 1
+		default:
+			return s.fail(i)
+		}
+	}
+}
+
+func (s *jsonScanner) word(i int, word string) int {
+	for j := range len(word) {
+		if s.at(i+j) != word[j] {
+			return s.fail(i + j)
+		}
+	}
+	return i + len(word)
+}
+
+func (s *jsonScanner) number(i int) int {
+	if s.at(i) == '-' {
+		i++
+	}
+	if s.at(i) == '0' {
+		i++
+	} else {
+		i = s.digits(i)
+	}
+	if s.at(i) == '.' {
+		i = s.digits(i + 1)
+	}
+	if s.at(i)|0x20 == 'e' {
+		if i++; s.at(i) == '+' || s.at(i) == '-' {
+			i++
+		}
+		i = s.digits(i)
+	}
+	return i
+}
+
+func (s *jsonScanner) digits(i int) int {
+	start := i
+	for s.at(i)-'0' < 10 {
+		i++
+	}
+	if i == start {
+		return s.fail(i)
+	}
+	return i
+}
+
+func (s *jsonScanner) text(i int) int {
+	for i++; ; {
+		switch i = jsonPlain(s.data, i); {
+		case s.at(i) == '"':
+			return i + 1
+		case s.at(i) == '\\' && s.at(i+1) == 'u':
+			if jsonHex(s.data[i+2:]) < 0 {
+				return s.fail(i + 1)
+			}
+			i += 6
+		case s.at(i) == '\\':
+			if jsonUnescape(s.at(i+1)) == 0 {
+				return s.fail(i + 1)
+			}
+			i += 2
+		default:
+			_, size := utf8.DecodeRune(s.data[i:])
+			if size <= 1 {
+				return s.fail(i)
+			}
+			i += size
+		}
+	}
+}
+
+// jsonPlain returns the offset of the first byte at or after i that is a
+// quote, a backslash, a control character or not ASCII. It takes eight bytes
+// at a step, since long strings are most of a large message.
+func jsonPlain[T string | []byte](b T, i int) int {
+	const ones, highs = 0x0101010101010101, 0x8080808080808080
+	for ; i+8 <= len(b); i += 8 {
+		c := b[i : i+8]
+		w := uint64(c[0]) | uint64(c[1])<<8 | uint64(c[2])<<16 | uint64(c[3])<<24 |
+			uint64(c[4])<<32 | uint64(c[5])<<40 | uint64(c[6])<<48 | uint64(c[7])<<56
+		if hits := (w | (w - ones*' ') | ((w ^ ones*'"') - ones) | ((w ^ ones*'\\') - ones)) & highs; hits != 0 {
+			return i + bits.TrailingZeros64(hits)/8
+		}
+	}
+	for i < len(b) && b[i] >= ' ' && b[i] < utf8.RuneSelf && b[i] != '"' && b[i] != '\\' {
+		i++
+	}
+	return i
+}
+
+// jsonSpace returns the offset of the first byte at or after i that is not space.
+func jsonSpace(b []byte, i int) int {
+	for i < len(b) && b[i] <= ' ' && (b[i] == ' ' || b[i] == '\n' || b[i] == '\r' || b[i] == '\t') {
+		i++
+	}
+	return i
+}
+
+// jsonSkip returns the offset after the value that starts at i.
+func jsonSkip(b []byte, i int) int {
+	switch b[i] {
+	case '"':
+		for {
+			i += 1 + bytes.IndexByte(b[i+1:], '"')
+			j := i
+			for b[j-1] == '\\' {
+				j--
+			}
+			if (i-j)%2 == 0 {
+				return i + 1
+			}
+		}
+	case '{', '[':
+		for depth := 0; ; i++ {
+			switch b[i] {
+			case '"':
+				i = jsonSkip(b, i) - 1
+			case '{', '[':
+				depth++
+			case '}', ']':
+				if depth--; depth == 0 {
+					return i + 1
+				}
+			}
+		}
+	}
+	for i < len(b) && b[i] > ' ' && b[i] != ',' && b[i] != '}' && b[i] != ']' {
+		i++
+	}
+	return i
+}
+
+// jsonIs reports whether value begins with c: '{', '[' or '"'.
+func jsonIs(value []byte, c byte) bool { return len(value) > 0 && value[0] == c }
+
+// jsonAbsent reports whether value is missing or null.
+func jsonAbsent(value []byte) bool { return len(value) == 0 || value[0] == 'n' }
+
+// jsonMembers yields the unescaped keys and the values of an object, and
+// nothing for any other value.
+func jsonMembers(object []byte) iter.Seq2[[]byte, []byte] {
+	return func(yield func(key, value []byte) bool) {
+		if !jsonIs(object, '{') {
+			return
+		}
+		for i := jsonSpace(object, 1); i < len(object) && object[i] == '"'; {
+			key := object[i:jsonSkip(object, i)]
+			i = jsonSpace(object, jsonSpace(object, i+len(key))+1)
+			end := jsonSkip(object, i)
+			if !yield(jsonText(key), object[i:end:end]) {
+				return
+			}
+			i = jsonSpace(object, jsonSpace(object, end)+1)
+		}
+	}
+}
+
+// jsonElements yields the elements of an array, and nothing for any other value.
+func jsonElements(array []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		if !jsonIs(array, '[') {
+			return
+		}
+		for i := jsonSpace(array, 1); i < len(array) && array[i] != ']'; {
+			end := jsonSkip(array, i)
+			if !yield(array[i:end:end]) {
+				return
+			}
+			i = jsonSpace(array, jsonSpace(array, end)+1)
+		}
+	}
+}
+
+// jsonGet returns the value at a path of object keys, or nil.
+func jsonGet(value []byte, path ...string) []byte {
+	for _, name := range path {
+		object := value
+		value = nil
+		for k, v := range jsonMembers(object) {
+			if string(k) == name {
+				value = v
+				break
+			}
+		}
+	}
+	return value
+}
+
+// jsonSet returns a copy of object in which key has value, or is gone if value
+// is nil. Anything but an object counts as an empty one.
+func jsonSet(object []byte, key string, value []byte) []byte {
+	out := append(make([]byte, 0, len(object)+len(key)+len(value)+6), '{')
+	for k, v := range jsonMembers(object) {
+		if string(k) == key {
+			v, value = value, nil
+		}
+		out = jsonAppendMember(out, k, v)
+	}
+	return append(jsonAppendMember(out, key, value), '}')
+}
+
+// jsonAppendMember adds a member to the unclosed object that ends dst, unless
+// value is empty.
+func jsonAppendMember[T string | []byte](dst []byte, key T, value []byte) []byte {
+	if len(value) == 0 {
+		return dst
+	}
+	return append(jsonAppendKey(dst, key), value...)
+}
+
+// jsonAppendKey starts a member of the unclosed object that ends dst.
+func jsonAppendKey[T string | []byte](dst []byte, key T) []byte {
+	return append(jsonAppendString(jsonAppendComma(dst), key), ':')
+}
+
+// jsonAppendComma adds a comma unless dst has just opened an object or array.
+func jsonAppendComma(dst []byte) []byte {
+	if last := dst[len(dst)-1]; last != '{' && last != '[' {
+		dst = append(dst, ',')
+	}
+	return dst
+}
+
+// jsonMarshal is json.Marshal without the escapes for HTML.
+func jsonMarshal(v any) ([]byte, error) {
+	var b bytes.Buffer
+	enc := json.NewEncoder(&b)
+	enc.SetEscapeHTML(false)
+	err := enc.Encode(v)
+	return bytes.TrimSuffix(b.Bytes(), []byte("\n")), err
+}

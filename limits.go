@@ -1,0 +1,90 @@
+package mcp
+
+// This file states what a peer may cost. Each limit is enforced where the
+// cost arises; connections find theirs in the context of Dial, Read and Write.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Limits bounds what one peer can make a server or a client hold. A field that
+// is zero or negative has its default. The error for passing a limit names it.
+type Limits struct {
+	// MessageBytes is the size of one message, in either direction. The
+	// default is 32 MiB.
+	MessageBytes int
+	// Depth is how deeply a message's JSON may nest. The default is 512.
+	Depth int
+	// Calls is how many of a peer's requests may run at once on one connection
+	// or session. The default is 1,024.
+	Calls int
+	// Subscriptions is how many resources one session or one listening request
+	// may subscribe to. The default is 1,024.
+	Subscriptions int
+	// QueuedBytes is how much output may wait for a peer before senders wait
+	// too, and how much a session keeps for resuming streams. The default is 1 MiB.
+	QueuedBytes int
+	// WriteTimeout is how long one write may take before the peer is dropped.
+	// The default is 30 seconds.
+	WriteTimeout time.Duration
+	// KeepAlive is how often a quiet event stream or WebSocket is probed. The
+	// default is 15 seconds.
+	KeepAlive time.Duration
+	// Rounds is how many rounds of questions one call may have. The default is 32.
+	Rounds int
+	// AnswerTimeout is how long a server waits for a round of answers: the
+	// life of a requestState or of a parked call. The default is 10 minutes.
+	AnswerTimeout time.Duration
+}
+
+func (l Limits) withDefaults() *Limits {
+	return &Limits{
+		MessageBytes:  positiveOr(l.MessageBytes, 32<<20),
+		Depth:         positiveOr(l.Depth, 512),
+		Calls:         positiveOr(l.Calls, 1024),
+		Subscriptions: positiveOr(l.Subscriptions, 1024),
+		QueuedBytes:   positiveOr(l.QueuedBytes, 1<<20),
+		WriteTimeout:  positiveOr(l.WriteTimeout, 30*time.Second),
+		KeepAlive:     positiveOr(l.KeepAlive, 15*time.Second),
+		Rounds:        positiveOr(l.Rounds, 32),
+		AnswerTimeout: positiveOr(l.AnswerTimeout, 10*time.Minute),
+	}
+}
+
+func positiveOr[T int | int64 | time.Duration](value, fallback T) T {
+	if value > 0 {
+		return value
+	}
+	return fallback
+}
+
+// valueOf returns what an options pointer points to, or the zero options.
+func valueOf[T any](p *T) (v T) {
+	if p != nil {
+		v = *p
+	}
+	return v
+}
+
+var errTooLarge = errors.New("message too large")
+
+// tooLarge returns the error for a message past MessageBytes.
+func (l *Limits) tooLarge() error {
+	return fmt.Errorf("%w: the limit is %d bytes (Limits.MessageBytes)", errTooLarge, l.MessageBytes)
+}
+
+type limitsKey struct{}
+
+func withLimits(ctx context.Context, l *Limits) context.Context {
+	return context.WithValue(ctx, limitsKey{}, l)
+}
+
+func limitsFrom(ctx context.Context) *Limits {
+	if l, ok := ctx.Value(limitsKey{}).(*Limits); ok {
+		return l
+	}
+	return Limits{}.withDefaults()
+}
