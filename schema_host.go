@@ -1,0 +1,266 @@
+package mcp
+
+// This file reads and adapts published schemas for the hosts that receive them:
+// what they trip over, a form that all of them take, and the parameters that
+// travel as headers (2026-07-28, Streamable HTTP, "Schema Extension").
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// schemaHolds says how a keyword holds subschemas: as its value or a list of
+// them (direct), or as the values of an object (named).
+func schemaHolds(keyword []byte) (direct, named bool) {
+	switch string(keyword) {
+	case "properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies":
+		return false, true
+	case "items", "prefixItems", "additionalItems", "unevaluatedItems", "contains", "contentSchema",
+		"additionalProperties", "unevaluatedProperties", "propertyNames",
+		"allOf", "anyOf", "oneOf", "not", "if", "then", "else":
+		return true, false
+	}
+	return false, false
+}
+
+// walk visits the schema at i and all within it. Each comes with its parent
+// and the keyword that holds it, which for the first are given.
+func (t *schemaTape) walk(i, parent int, keyword []byte, visit func(i, parent int, keyword []byte)) {
+	if visit(i, parent, keyword); t.kind(i) != schemaObject {
+		return
+	}
+	for v := range t.children(i) {
+		key := t.text(v - 1)
+		if direct, named := schemaHolds(key); direct && t.kind(v) != schemaArray {
+			t.walk(v, i, key, visit)
+		} else if direct || named && t.kind(v) == schemaObject {
+			for child := range t.children(v) {
+				t.walk(child, i, key, visit)
+			}
+		}
+	}
+}
+
+// schemaRewrite replaces a schema, and then those within the replacement, by
+// what edit returns, until it returns false. keyword is the one that holds node.
+func schemaRewrite(node []byte, edit func(keyword string, node []byte) ([]byte, bool)) []byte {
+	var rewrite func(keyword string, node []byte) []byte
+	rewrite = func(keyword string, node []byte) []byte {
+		if jsonIs(node, '[') {
+			list := []byte{'['}
+			for item := range jsonElements(node) {
+				list = append(jsonAppendComma(list), rewrite(keyword, item)...)
+			}
+			return append(list, ']')
+		}
+		descend := jsonIs(node, '{')
+		if descend {
+			node, descend = edit(keyword, node)
+		}
+		if !descend {
+			return node
+		}
+		out := []byte{'{'}
+		for key, value := range jsonMembers(node) {
+			if direct, named := schemaHolds(key); direct {
+				value = rewrite(string(key), value)
+			} else if named && jsonIs(value, '{') {
+				members := []byte{'{'}
+				for name, child := range jsonMembers(value) {
+					members = jsonAppendMember(members, name, rewrite(string(key), child))
+				}
+				value = append(members, '}')
+			}
+			out = jsonAppendMember(out, key, value)
+		}
+		return append(out, '}')
+	}
+	return rewrite("", node)
+}
+
+// schemaUndeclare drops $schema, and respells what draft-07 alone could read.
+func schemaUndeclare(text []byte) []byte {
+	return schemaRewrite(text, func(_ string, node []byte) ([]byte, bool) {
+		if items := jsonGet(node, "items"); jsonIs(items, '[') {
+			node = jsonSet(jsonSet(node, "prefixItems", items), "items", jsonGet(node, "additionalItems"))
+			node = jsonSet(node, "additionalItems", nil)
+		}
+		return jsonSet(node, "$schema", nil), true
+	})
+}
+
+// schemaFragile returns, for a constraint that some hosts refuse, the words
+// that state it instead, and otherwise nothing.
+func schemaFragile(keyword, value []byte) string {
+	switch string(keyword) {
+	case "const":
+		return "Must be"
+	case "exclusiveMinimum":
+		return "Must be greater than"
+	case "exclusiveMaximum":
+		return "Must be less than"
+	case "format":
+		if string(value) != `"date-time"` {
+			return "Format:"
+		}
+	case "enum":
+		for item := range jsonElements(value) {
+			if !jsonIs(item, '"') {
+				return "Must be one of"
+			}
+		}
+	}
+	return ""
+}
+
+// schemaPortable returns a schema without $schema and with its fragile
+// constraints in its descriptions. It accepts all that the original does.
+func schemaPortable(published []byte) []byte {
+	return schemaRewrite(schemaUndeclare(published), func(keyword string, node []byte) ([]byte, bool) {
+		if keyword == "not" || keyword == "if" || keyword == "contains" || keyword == "oneOf" {
+			return node, false // loosening these could tighten the whole
+		}
+		out, notes := node, jsonString(jsonGet(node, "description"))
+		for key, value := range jsonMembers(node) {
+			words := schemaFragile(key, value)
+			switch {
+			case string(key) == "oneOf" && jsonGet(node, "anyOf") == nil: // loosened alternatives may overlap
+				out = jsonSet(jsonSet(out, "oneOf", nil), "anyOf", value)
+			case words == "":
+			case string(key) == "const" && jsonIs(value, '"'):
+				out = jsonSet(jsonSet(out, "const", nil), "enum", fmt.Appendf(nil, "[%s]", value))
+			default:
+				notes = strings.TrimSpace(fmt.Sprintf("%s %s %s.", notes, words, value))
+				out = jsonSet(jsonSet(out, string(key), nil), "description", jsonQuote(notes))
+			}
+		}
+		return out, true
+	})
+}
+
+// schemaWarnings returns what hosts will trip over in an input schema.
+func schemaWarnings(published []byte) (warnings []string) {
+	r := schemaNewRun()
+	defer r.release()
+	if len(published) == 0 || r.load(published) != nil {
+		return nil
+	}
+	var kinds []string // each is reported where it first occurs
+	warn := func(i int, kind string) {
+		if !slices.Contains(kinds, kind) {
+			kinds, warnings = append(kinds, kind), append(warnings, r.where(i)+kind)
+		}
+	}
+	r.walk(0, 0, nil, func(i, _ int, keyword []byte) {
+		field := string(keyword) == "properties" || string(keyword) == "items"
+		if r.kind(i) != schemaObject {
+			if field {
+				warn(i, "some hosts refuse true or false in place of a schema")
+			}
+			return
+		}
+		var typed, array, items bool
+		for v := range r.children(i) {
+			switch key := r.text(v - 1); string(key) {
+			case "type":
+				typed, array = true, bytes.Contains(r.raw(v), []byte("array"))
+			case "items":
+				items = true
+			case "$schema":
+				if bytes.Contains(r.raw(v), []byte("draft-07")) {
+					warn(v, "some hosts refuse a schema that declares draft-07")
+				}
+			case "oneOf", "anyOf", "allOf":
+				if typed = true; i == 0 {
+					warn(v, "some hosts refuse or ignore a combinator at the root; state the rule in the description")
+				}
+			case "$ref", "$dynamicRef", "enum", "const":
+				typed = true
+				fallthrough
+			default:
+				if schemaFragile(key, r.raw(v)) != "" {
+					warn(v, "some hosts refuse this "+string(key)+"; the portable form of the schema avoids it")
+				}
+			}
+		}
+		if field && !typed {
+			warn(i, "some hosts skip or mistype a value that has no type")
+		}
+		if array && !items {
+			warn(i, "some hosts refuse an array without items")
+		}
+	})
+	return warnings
+}
+
+// A schemaHeader is a parameter that is mirrored in an HTTP header.
+type schemaHeader struct {
+	name string // without the Mcp-Param- prefix
+	path []string
+}
+
+// schemaHeaders returns the x-mcp-header annotations of an input schema, or
+// the first one that the specification forbids.
+func schemaHeaders(published []byte) (headers []schemaHeader, err error) {
+	if !bytes.Contains(published, []byte("x-mcp-header")) {
+		return nil, nil
+	}
+	r := schemaNewRun()
+	defer r.release()
+	if published, err = jsonCheck(published, schemaMaxNesting, nil); err == nil {
+		err = r.load(published)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("schema: %w", err)
+	}
+	parents := map[int]int{0: 0} // of the schemas that are reached through properties alone
+	taken := map[string]bool{}
+	r.walk(0, 0, nil, func(i, parent int, keyword []byte) {
+		_, reachable := parents[parent]
+		if reachable = reachable && string(keyword) == "properties"; reachable {
+			parents[i] = parent
+		}
+		v := r.member(i, "x-mcp-header")
+		if v == 0 || err != nil {
+			return
+		}
+		h, problem := schemaHeader{name: jsonString(r.raw(v))}, ""
+		switch kinds := r.declared(i) &^ schemaNull; {
+		case h.name == "" || strings.ContainsFunc(h.name, func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c) }):
+			problem = "is not a valid header name"
+		case taken[strings.ToLower(h.name)]:
+			problem = "is used twice"
+		case !reachable:
+			problem = "must be on a property that is reached through properties alone"
+		case kinds == 0 || kinds&^(schemaString|schemaInteger|schemaBoolean) != 0:
+			problem = "must be on a string, integer or boolean"
+		}
+		if problem != "" {
+			err = fmt.Errorf("schema: %s%s %s", r.where(v), schemaClip(r.raw(v), 80), problem)
+			return
+		}
+		for ; i != 0; i = parents[i] {
+			h.path = append(h.path, r.string(i-1))
+		}
+		slices.Reverse(h.path)
+		headers, taken[strings.ToLower(h.name)] = append(headers, h), true
+	})
+	if err != nil {
+		return nil, err
+	}
+	return headers, nil
+}
+
+// declared returns the types that the schema at i names.
+func (t *schemaTape) declared(i int) (kinds schemaKind) {
+	if v := t.member(i, "type"); v != 0 {
+		for j := v; j < int(t.tokens[v].next); j++ {
+			if t.kind(j) == schemaString {
+				kinds |= schemaKindOf(t.text(j))
+			}
+		}
+	}
+	return kinds
+}

@@ -1,0 +1,139 @@
+package mcp
+
+// This file gives subschemas their names ($id, $anchor) and resolves the
+// references to them, within the document or not at all.
+
+import (
+	"net/url"
+	"strconv"
+	"strings"
+)
+
+// schemaDefaultBase is the base URI of a document that has no $id.
+const schemaDefaultBase = "schema:///"
+
+// A schemaResource is a document's root, or a subschema with its own $id.
+type schemaResource struct {
+	document *schemaDocument
+	base     *url.URL
+	root     int
+	draft7   bool
+	anchors  map[string]*schema
+	dynamic  map[string]*schema
+}
+
+// A schemaRef is a reference that waits until the whole document is known.
+type schemaRef struct {
+	from *schema
+	at   int
+}
+
+// identify reads the keywords that decide how the others are read. It reports
+// whether s is a draft-07 reference, whose siblings do not count.
+func (c *schemaCompiler) identify(s *schema, i int) (onlyRef bool) {
+	in, draft7 := s.resource, s.resource.draft7
+	if v := c.member(i, "$schema"); v != 0 {
+		_, dialect, _ := strings.Cut(strings.TrimSuffix(c.string(v), "#"), "://")
+		if draft7 = dialect == "json-schema.org/draft-07/schema"; !draft7 && dialect != "json-schema.org/draft/2020-12/schema" {
+			c.fail(v, "unsupported dialect %s: use 2020-12 or draft-07", schemaClip(c.raw(v), 200))
+		}
+		if i == 0 {
+			in.draft7 = draft7
+		}
+	}
+	if onlyRef = draft7 && c.member(i, "$ref") != 0; !onlyRef {
+		if v := c.member(i, "$id"); v != 0 {
+			id, anchor := c.locate(in, v)
+			if c.err == nil && !strings.HasPrefix(c.string(v), "#") {
+				s.resource = &schemaResource{document: c.document, base: id, root: i, draft7: draft7}
+				schemaDefine(c, &c.resources, id.String(), s.resource, v)
+			}
+			if anchor != "" && anchor[0] != '/' {
+				schemaDefine(c, &s.resource.anchors, anchor, s, v)
+			}
+		}
+	}
+	return onlyRef
+}
+
+func schemaDefine[T comparable](c *schemaCompiler, names *map[string]T, name string, value T, at int) {
+	if old, taken := (*names)[name]; taken && old != value {
+		c.fail(at, "%s is defined twice", schemaClip(c.raw(at), 200))
+	}
+	if *names == nil {
+		*names = map[string]T{}
+	}
+	(*names)[name] = value
+}
+
+// locate resolves the URI reference at v and splits off its fragment.
+func (c *schemaCompiler) locate(in *schemaResource, v int) (uri *url.URL, fragment string) {
+	uri, err := url.Parse(c.string(v))
+	if err != nil {
+		c.fail(v, "%s is not a URI reference", schemaClip(c.raw(v), 200))
+		return nil, ""
+	}
+	fragment, uri.Fragment = uri.Fragment, ""
+	base := in.base
+	if base == nil {
+		base, _ = url.Parse(schemaDefaultBase)
+	}
+	return base.ResolveReference(uri), fragment
+}
+
+func (c *schemaCompiler) resolve(ref schemaRef) {
+	in := ref.from.resource
+	uri, fragment := c.locate(in, ref.at)
+	if c.err != nil {
+		return
+	}
+	if text := c.string(ref.at); text != "" && text[0] != '#' {
+		if in = c.resources[uri.String()]; in == nil {
+			c.fail(ref.at, "external reference %s is not fetched: put it under $defs", schemaClip([]byte(strings.TrimPrefix(uri.String(), schemaDefaultBase)), 200))
+			return
+		}
+	}
+	target := in.anchors[fragment]
+	if fragment == "" || fragment[0] == '/' {
+		target = c.follow(in, fragment)
+	}
+	switch logic := ref.from.logic(); {
+	case target == nil:
+		c.fail(ref.at, "reference %s points to nothing", schemaClip(c.raw(ref.at), 200))
+	case c.string(ref.at-1) == "$ref":
+		logic.ref = target
+	case in.dynamic[fragment] != nil:
+		logic.dynamicAnchor, c.document.dynamic = fragment, true
+		fallthrough
+	default:
+		logic.dynamicRef = target
+	}
+}
+
+// follow returns the schema at a JSON pointer, or nil.
+func (c *schemaCompiler) follow(in *schemaResource, pointer string) *schema {
+	if c.steps == nil {
+		c.steps = map[int]map[string]int{}
+	}
+	i := in.root
+	for _, step := range strings.Split(pointer, "/")[1:] {
+		if c.steps[i] == nil {
+			steps := map[string]int{}
+			for v := range c.children(i) {
+				if c.kind(i) == schemaObject {
+					steps[c.string(v-1)] = v
+				} else {
+					steps[strconv.Itoa(len(steps))] = v
+				}
+			}
+			c.steps[i] = steps
+		}
+		if i = c.steps[i][strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~")]; i == 0 {
+			return nil
+		}
+		if s := c.document.nodes[i]; s != nil {
+			in = s.resource
+		}
+	}
+	return c.compile(i, in)
+}

@@ -1,0 +1,328 @@
+package mcp
+
+// This file indexes a JSON value in one pass, so that schemas can be compiled
+// and values validated, converted and decoded without scanning anything twice.
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"iter"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// A schemaKind is a set of JSON types. A value has exactly one bit.
+type schemaKind uint8
+
+const (
+	schemaObject schemaKind = 1 << iota
+	schemaArray
+	schemaString
+	schemaInteger
+	schemaFraction
+	schemaBoolean
+	schemaNull
+
+	schemaNumeric = schemaInteger | schemaFraction
+	schemaAnyKind = schemaNull<<1 - 1
+)
+
+var schemaKindNames = [...]string{"object", "array", "string", "integer", "number", "boolean", "null"}
+
+// schemaKindOf returns the set that a type's name stands for, or the empty set.
+func schemaKindOf(name []byte) schemaKind {
+	if string(name) == "number" {
+		return schemaNumeric
+	}
+	for bit, known := range &schemaKindNames {
+		if string(name) == known {
+			return 1 << bit
+		}
+	}
+	return 0
+}
+
+func (k schemaKind) String() string {
+	if k == 0 {
+		return "no value"
+	}
+	if k&schemaFraction != 0 {
+		k &^= schemaInteger
+	}
+	var names []string
+	for bit, name := range &schemaKindNames {
+		if k&(1<<bit) != 0 {
+			names = append(names, name)
+		}
+	}
+	return strings.Join(names, " or ")
+}
+
+// A schemaTape lists the keys and values of a JSON text in order. Its methods
+// name them by position: the whole text is 0, and a key comes just before its value.
+type schemaTape struct {
+	data   []byte
+	tokens []schemaToken
+	spaced bool     // there is space between tokens
+	keys   [][]byte // scratch for repeated
+}
+
+type schemaToken struct {
+	start, end int32 // in data
+	next       int32 // the first token that is not inside this one
+	kind       schemaKind
+	plain      bool // a string of ASCII without escapes, or an integer of digits alone
+}
+
+// load indexes data, which has passed jsonCheck. It refuses a repeated key.
+func (t *schemaTape) load(data []byte) error {
+	if len(data) > math.MaxInt32 {
+		return errors.New("JSON of 2 GiB or more cannot be validated")
+	}
+	t.data, t.spaced = data, false
+	tokens := t.tokens[:0]
+	open := int32(-1) // the innermost open container, whose next holds the one around it
+	for i := 0; i < len(data); {
+		token := schemaToken{start: int32(i), next: int32(len(tokens) + 1)}
+		switch c := data[i]; c {
+		case ',', ':':
+			i++
+			continue
+		case ' ', '\t', '\r', '\n':
+			i, t.spaced = i+1, true
+			continue
+		case '}', ']':
+			i++
+			closed := &tokens[open]
+			open, closed.next, closed.end = closed.next, int32(len(tokens)), int32(i)
+			continue
+		case '{':
+			i, token.kind, token.next, open = i+1, schemaObject, open, int32(len(tokens))
+		case '[':
+			i, token.kind, token.next, open = i+1, schemaArray, open, int32(len(tokens))
+		case '"':
+			token.kind = schemaString
+			if end := jsonPlain(data[:min(len(data)-1, i+65)], i+1); data[end] == '"' {
+				i, token.plain = end+1, true
+			} else {
+				i = jsonSkip(data, i)
+			}
+		case 't':
+			i, token.kind = i+len("true"), schemaBoolean
+		case 'f':
+			i, token.kind = i+len("false"), schemaBoolean
+		case 'n':
+			i, token.kind = i+len("null"), schemaNull
+		default:
+			for i++; i < len(data) && data[i]-'0' < 10; {
+				i++
+			}
+			token.kind, token.plain = schemaInteger, i == len(data) || data[i] != '.' && data[i]|0x20 != 'e'
+			if !token.plain {
+				if i = jsonSkip(data, i); !schemaParseNumber(data[token.start:i]).whole() {
+					token.kind = schemaFraction
+				}
+			}
+		}
+		token.end = int32(i)
+		if len(tokens) == cap(tokens) {
+			tokens = slices.Grow(tokens, len(tokens)+32) // doubling copies less than append would
+		}
+		tokens = append(tokens, token)
+	}
+	t.tokens = tokens
+	for i := range tokens {
+		if tokens[i].kind == schemaObject && t.mayRepeat(i) {
+			if err := t.repeated(i); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// mayRepeat tells most small objects from those with a repeated key.
+func (t *schemaTape) mayRepeat(object int) bool {
+	var seen [4]uint64
+	for v := range t.children(object) {
+		key := t.tokens[v-1]
+		hash := byte(key.end-key.start)*37 + t.data[key.start+1]*11 + t.data[key.end-2]
+		if !key.plain || seen[hash/64]&(1<<(hash%64)) != 0 {
+			return true
+		}
+		seen[hash/64] |= 1 << (hash % 64)
+	}
+	return false
+}
+
+func (t *schemaTape) repeated(object int) error {
+	t.keys = slices.Grow(t.keys[:0], t.count(object))
+	for v := range t.children(object) {
+		t.keys = append(t.keys, t.text(v-1))
+	}
+	defer clear(t.keys)
+	slices.SortFunc(t.keys, bytes.Compare)
+	for j := 1; j < len(t.keys); j++ {
+		if bytes.Equal(t.keys[j-1], t.keys[j]) {
+			return fmt.Errorf("%skey %q is repeated", t.where(object), schemaClip(t.keys[j], 40))
+		}
+	}
+	return nil
+}
+
+func (t *schemaTape) kind(i int) schemaKind { return t.tokens[i].kind }
+
+func (t *schemaTape) raw(i int) []byte {
+	token := &t.tokens[i]
+	return t.data[token.start:token.end:token.end]
+}
+
+// text returns the unescaped text of a string or key.
+func (t *schemaTape) text(i int) []byte {
+	token := &t.tokens[i]
+	if token.plain {
+		return t.data[token.start+1 : token.end-1]
+	}
+	return jsonText(t.data[token.start:token.end])
+}
+
+// children yields the elements of an array or the values of an object.
+func (t *schemaTape) children(i int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		keyed, end := int(t.tokens[i].kind&schemaObject), int(t.tokens[i].next)
+		for j := i + 1 + keyed; j < end && yield(j); {
+			j = int(t.tokens[j].next) + keyed
+		}
+	}
+}
+
+func (t *schemaTape) count(i int) (n int) {
+	for range t.children(i) {
+		n++
+	}
+	return n
+}
+
+// member returns the value of a key, or 0 if there is no such key or no object.
+func (t *schemaTape) member(object int, key string) int {
+	if t.kind(object) == schemaObject {
+		for v := range t.children(object) {
+			if string(t.text(v-1)) == key {
+				return v
+			}
+		}
+	}
+	return 0
+}
+
+// where returns a token's path as the start of a message, such as
+// "items[2].sku: ", and nothing for the whole text.
+func (t *schemaTape) where(target int) string {
+	var path []byte
+	for i := 0; i < target; {
+		n, parent := 0, i
+		for i = range t.children(parent) {
+			if target < int(t.tokens[i].next) {
+				break
+			}
+			n++
+		}
+		if t.kind(parent) == schemaArray {
+			path = fmt.Appendf(path, "[%d]", n)
+			continue
+		}
+		key := schemaClip(t.text(i-1), 40)
+		if key == "" || strings.ContainsFunc(key, func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune(` .["`, r) }) {
+			key = strconv.Quote(key)
+		}
+		path = append(append(path, '.'), key...)
+	}
+	if path = bytes.TrimPrefix(path, []byte(".")); len(path) == 0 {
+		return ""
+	}
+	if len(path) > 160 {
+		return schemaClip(path, 60) + strings.ToValidUTF8(string(path[len(path)-80:]), "") + ": "
+	}
+	return string(path) + ": "
+}
+
+// canonical appends a form that is the same for two values just if JSON Schema
+// calls them equal.
+func (t *schemaTape) canonical(dst []byte, i int) []byte {
+	switch t.kind(i) {
+	case schemaString:
+		text := t.text(i)
+		return append(append(append(dst, '"'), text...), 0xff) // never part of UTF-8
+	case schemaInteger, schemaFraction:
+		return schemaParseNumber(t.raw(i)).canonical(dst)
+	case schemaArray:
+		dst = append(dst, '[')
+		for v := range t.children(i) {
+			dst = t.canonical(dst, v)
+		}
+		return append(dst, ']')
+	case schemaObject:
+		type member struct {
+			key   []byte
+			value int
+		}
+		members := make([]member, 0, 8)
+		for v := range t.children(i) {
+			members = append(members, member{t.text(v - 1), v})
+		}
+		slices.SortFunc(members, func(a, b member) int { return bytes.Compare(a.key, b.key) })
+		dst = append(dst, '{')
+		for _, m := range members {
+			dst = t.canonical(t.canonical(dst, m.value-1), m.value)
+		}
+		return append(dst, '}')
+	}
+	return append(dst, t.raw(i)...)
+}
+
+// schemaClip shortens text to about limit bytes for a message.
+func schemaClip(text []byte, limit int) string {
+	if len(text) <= limit {
+		return string(text)
+	}
+	for !utf8.RuneStart(text[limit]) {
+		limit--
+	}
+	return string(text[:limit]) + "…"
+}
+
+// A schemaIndex numbers the names of an object's properties.
+type schemaIndex struct {
+	names  []string
+	byName map[string]int // only if there are many
+}
+
+func (x *schemaIndex) add(name string) {
+	x.names = append(x.names, name)
+	if x.byName == nil && len(x.names) > 8 {
+		x.byName = map[string]int{}
+	}
+	for n := len(x.byName); x.byName != nil && n < len(x.names); n++ {
+		x.byName[x.names[n]] = n
+	}
+}
+
+// find returns the number of a name, or -1. Keys tend to come in order, so it
+// tries the one after the previous match first.
+func (x *schemaIndex) find(name []byte, previous int) int {
+	if n := previous + 1; n < len(x.names) && x.names[n] == string(name) {
+		return n
+	}
+	if x.byName == nil {
+		return slices.Index(x.names, string(name))
+	}
+	if n, ok := x.byName[string(name)]; ok {
+		return n
+	}
+	return -1
+}
