@@ -86,7 +86,7 @@ func docSection(lines []docLine, params map[string]string) (n int) {
 			return n
 		case ok:
 			names = next
-		case n == i && start < 2 && lines[i-1].indent == indent && line.text[0] != ':':
+		case n > 0 && n == i && start < 2 && lines[i-1].indent == indent && line.text[0] != ':':
 			text = line.text // wrapped without being indented
 		default:
 			return n
