@@ -19,6 +19,7 @@ type uriMatcher struct {
 	groups  []uriGroup    // one for each group of pattern
 	query   []uriVariable // those of {?x} and {&x}
 	fixed   []string      // the parameters that the literal text names, in order
+	open    bool          // a {+x} in the query takes any others, so their order matters
 }
 
 type uriGroup struct {
@@ -83,7 +84,7 @@ func (t *uriTemplate) compile() (*uriMatcher, error) {
 		if strings.Contains(part.literal+part.op.first, "#") {
 			stop, reservedStop = "", ""
 		} else if stop != "" && strings.Contains(part.literal, "?") {
-			stop, reservedStop = "&#", "&#"
+			stop, reservedStop = "&#", "#"
 		}
 		if part.op.isQuery() {
 			m.query = append(m.query, part.vars...)
@@ -98,7 +99,7 @@ func (t *uriTemplate) compile() (*uriMatcher, error) {
 			}
 			switch {
 			case part.op.reserved:
-				ends = reservedStop
+				ends, m.open = reservedStop, m.open || stop == "&#"
 			case lead == "":
 				repeat = "+"
 			case lead == "/" && v.explode:
@@ -232,15 +233,17 @@ func (m *uriMatcher) takeQuery(uri string) (rest string, values [][]string, ok b
 			_, value, _ := strings.Cut(param, "=")
 			values[i] = append(values[i], value)
 		case param == "":
-		case i >= 0 || len(others) == len(m.fixed):
+		case i >= 0 || len(others) == len(m.fixed) && !m.open:
 			return "", nil, false
 		default:
 			others = append(others, param)
 		}
 	}
-	slices.SortStableFunc(others, func(a, b string) int {
-		return slices.Index(m.fixed, uriParamName(a)) - slices.Index(m.fixed, uriParamName(b))
-	})
+	if !m.open {
+		slices.SortStableFunc(others, func(a, b string) int {
+			return slices.Index(m.fixed, uriParamName(a)) - slices.Index(m.fixed, uriParamName(b))
+		})
+	}
 	if m.fixed != nil {
 		path += "?" + strings.Join(others, "&")
 	}
