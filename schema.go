@@ -287,7 +287,7 @@ func (w *schemaWriter) property(f *schemaField, top bool) ([]byte, error) {
 		outer = jsonSet(outer, "x-mcp-header", nil)
 	}
 	p := f.plan
-	if p.form == schemaFormPointer && (f.omitEmpty || f.omitZero && !schemaHas[schemaZeroer](p.elem.t)) {
+	if p.form == schemaFormPointer && (f.omitEmpty || f.omitZero) {
 		p = p.elem // nil is left out, so null never appears
 	}
 	if f.quoted {

@@ -97,6 +97,7 @@ type schemaCompiler struct {
 	resources map[string]*schemaResource
 	refs      []schemaRef
 	steps     map[int]map[string]int // containers that pointers pass through
+	compiled  int
 	err       error
 }
 
@@ -189,6 +190,9 @@ func (c *schemaCompiler) compile(i int, in *schemaResource) *schema {
 	}
 	s := schemaNew(in)
 	c.document.nodes[i] = s
+	if c.compiled++; c.compiled > schemaMaxNodes {
+		c.fail(0, "there are more than %d subschemas", schemaMaxNodes)
+	}
 	if !c.is(i, schemaObject|schemaBoolean) || c.kind(i) == schemaBoolean {
 		if c.raw(i)[0] == 'f' {
 			s.types = 0

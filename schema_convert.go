@@ -80,7 +80,6 @@ func (c schemaConverter) expand(schemas []*schema, i int) []*schema {
 			schemas = append(schemas, s)
 		}
 	}
-	c.branches++
 	for n := 0; n < len(schemas); n++ {
 		s := schemas[n]
 		add(s.ref)
@@ -95,7 +94,6 @@ func (c schemaConverter) expand(schemas []*schema, i int) []*schema {
 			}
 		}
 	}
-	c.branches--
 	return schemas
 }
 

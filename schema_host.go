@@ -116,8 +116,9 @@ func schemaFragile(keyword, value []byte) string {
 }
 
 // schemaPortable returns a schema without $schema and with its fragile
-// constraints in its descriptions. It accepts all that the original does.
+// constraints in its descriptions.
 func schemaPortable(published []byte) []byte {
+	movable := !bytes.Contains(published, []byte("/oneOf/")) // no reference points into one
 	return schemaRewrite(schemaUndeclare(published), func(keyword string, node []byte) ([]byte, bool) {
 		if keyword == "not" || keyword == "if" || keyword == "contains" || keyword == "oneOf" {
 			return node, false // loosening these could tighten the whole
@@ -126,7 +127,7 @@ func schemaPortable(published []byte) []byte {
 		for key, value := range jsonMembers(node) {
 			words := schemaFragile(key, value)
 			switch {
-			case string(key) == "oneOf" && jsonGet(node, "anyOf") == nil: // loosened alternatives may overlap
+			case string(key) == "oneOf" && movable && jsonGet(node, "anyOf") == nil: // loosened alternatives may overlap
 				out = jsonSet(jsonSet(out, "oneOf", nil), "anyOf", value)
 			case words == "":
 			case string(key) == "const" && jsonIs(value, '"'):

@@ -11,10 +11,6 @@ import (
 // checkLogic applies every keyword of a schema that is not plain.
 func (r *schemaRun) checkLogic(s *schema, i int) bool {
 	first := len(r.evaluated)
-	branches := r.branches
-	if s.anyOf != nil || s.oneOf != nil || s.allOf != nil || s.when != nil {
-		r.branches++
-	}
 	ok := r.checkPlain(s, i)
 	if s.ref != nil && (ok || !r.done()) {
 		ok = r.checkRef(s.ref, i) && ok
@@ -37,12 +33,13 @@ func (r *schemaRun) checkLogic(s *schema, i int) bool {
 	case schemaObject:
 		ok = ok && r.checkKeys(s, i) && (s.restFields == nil || r.checkRest(s.restFields, i, first))
 	}
-	r.branches = branches
 	return ok
 }
 
+// checkRef remembers costly results, since the alternatives of a recursive
+// union would otherwise visit a value once for every path to it.
 func (r *schemaRun) checkRef(target *schema, i int) bool {
-	if r.branches == 0 || r.document.dynamic || int(r.tokens[i].next) == i+1 {
+	if r.document.dynamic || int(r.tokens[i].next) == i+1 {
 		return r.check(target, i)
 	}
 	visit := schemaVisit{target, i}
@@ -52,7 +49,7 @@ func (r *schemaRun) checkRef(target *schema, i int) bool {
 	}
 	before := r.work
 	ok := r.check(target, i)
-	if before-r.work > 32 { // anything cheaper is not worth the memory
+	if before-r.work > 64 { // anything cheaper is not worth the memory
 		if r.known == nil {
 			r.known = map[schemaVisit]bool{}
 		}
@@ -210,7 +207,7 @@ func (r *schemaRun) checkKeys(s *schema, i int) bool {
 	}
 	for _, d := range s.dependents {
 		if r.work -= r.count(i); r.work < 0 || r.member(i, d.key) != 0 && !r.check(d.schema, i) {
-			return r.fail(i, "the above follows from having key %q", d.key)
+			return r.fail(i, "key %q makes this necessary", d.key)
 		}
 	}
 	return true

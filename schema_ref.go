@@ -78,7 +78,10 @@ func (c *schemaCompiler) locate(in *schemaResource, v int) (uri *url.URL, fragme
 	if base == nil {
 		base, _ = url.Parse(schemaDefaultBase)
 	}
-	return base.ResolveReference(uri), fragment
+	if uri = base.ResolveReference(uri); len(uri.String()) > schemaMaxURI {
+		c.fail(v, "the URI is longer than %d bytes", schemaMaxURI)
+	}
+	return uri, fragment
 }
 
 func (c *schemaCompiler) resolve(ref schemaRef) {

@@ -103,7 +103,7 @@ func (f *schemaField) keywords() (outer, inner []byte, err error) {
 		if f.quoted {
 			kinds = schemaString
 		}
-		if kinds&tag.on == 0 {
+		if kinds&tag.on == 0 || kinds == schemaNumeric && tag.on&schemaFraction == 0 {
 			return nil, nil, fmt.Errorf("tag %s does not apply to %v", tag.name, f.Type)
 		}
 		var value []byte

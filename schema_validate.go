@@ -15,6 +15,8 @@ import (
 
 const (
 	schemaMaxNesting  = 512     // of a schema's text, and of JSON inside a string
+	schemaMaxNodes    = 250_000 // subschemas in a document
+	schemaMaxURI      = 2048    // bytes in an $id or $ref, once resolved
 	schemaMaxDepth    = 10_000  // subschemas applied within one another
 	schemaBaseWork    = 1 << 20 // steps allowed for any value,
 	schemaWorkPerByte = 64      // and for each of its bytes
@@ -33,8 +35,7 @@ type schemaRun struct {
 	problems []string
 	unfilled bool // a property that has a default was absent
 
-	branches  int                  // how many open combinators may visit the value again
-	known     map[schemaVisit]bool // results within those, which keep recursive unions linear
+	known     map[schemaVisit]bool // results of references
 	evaluated []int                // children of the current value, for the unevaluated keywords
 	scope     []*schemaResource    // the dynamic scope
 	scratch   []byte
@@ -84,7 +85,7 @@ func (r *schemaRun) explain(s *schema) error {
 }
 
 func (r *schemaRun) err() error {
-	if r.work < 0 {
+	if len(r.problems) == 0 {
 		return errSchemaWork
 	}
 	return errors.New(strings.Join(r.problems, "; "))
