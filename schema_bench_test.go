@@ -84,6 +84,7 @@ func BenchmarkSchemaDecode(b *testing.B) {
 	const line = "The quick brown fox jumps over the \"lazy\" dog at the old café.\n"
 	schemaBenchDecode[schemaTestAdd](b, "add", "", `{"a":1,"b":2}`)
 	schemaBenchDecode[schemaTestAdd](b, "converted", "", `{"a":"1","b":2}`)
+	schemaBenchDecode[schemaTestAdd](b, "defaulted", `{"type":"object","properties":{"b":{"default":2}}}`, `{"a":1}`)
 	schemaBenchDecode[schemaTestOrder](b, "order", "", schemaTestOrderJSON())
 	schemaBenchDecode[schemaTestEcho](b, "echo", "", `{"text":`+string(jsonQuote(strings.Repeat(line, 1<<20/len(line))))+`}`)
 }

@@ -13,21 +13,23 @@ import (
 
 // A schema is a compiled schema or subschema. It is safe for concurrent use.
 type schema struct {
-	resource *schemaResource
-	types    schemaKind // what "type" allows
-	admits   schemaKind // narrowed by enums, references and combinators
-	settled  bool       // admits is known
-	enums    []*schemaEnum
-	bounds   []schemaBound
-	pattern  *schemaPattern
-	fallback []byte // "default"
+	resource  *schemaResource
+	types     schemaKind // what "type" allows
+	admits    schemaKind // narrowed by enums, references and combinators
+	settled   bool       // admits is known
+	enums     []*schemaEnum
+	bounds    []schemaBound
+	low, high int64 // a range of small integers that are within bounds; empty if unsure
+	pattern   *schemaPattern
+	fallback  []byte // "default"
 
 	length, size, members schemaRange // of a string, an array and an object
 
 	index      schemaIndex
 	properties []schemaProperty
-	required   int // how many properties are required
-	fills      int // how many have a default to fill in
+	required   int  // how many properties are required
+	fills      int  // how many have a default to fill in
+	prepared   bool // those defaults are known
 	additional *schema
 	items      *schema
 	*schemaLogic
@@ -173,7 +175,7 @@ func (c *schemaCompiler) each(i int, kind schemaKind, f func(child int)) {
 
 func schemaNew(in *schemaResource) *schema {
 	all := schemaRange{0, math.MaxInt32}
-	return &schema{resource: in, types: schemaAnyKind, length: all, size: all, members: all, schemaLogic: &schemaNoLogic}
+	return &schema{resource: in, types: schemaAnyKind, high: math.MaxInt64, length: all, size: all, members: all, schemaLogic: &schemaNoLogic}
 }
 
 // logic returns the rarer keywords of s for writing.
@@ -362,6 +364,14 @@ func (c *schemaCompiler) bound(s *schema, v int, relation string, passes [3]bool
 	if c.is(v, schemaNumeric) {
 		limit = schemaParseNumber(c.raw(v))
 		s.bounds = append(slices.Grow(s.bounds, 2-len(s.bounds)%2), schemaBound{relation, passes, limit, c.raw(v)})
+	}
+	switch n, small := c.small(v); {
+	case small && passes == [3]bool{false, true, true}:
+		s.low = n
+	case small && passes == [3]bool{true, true, false}:
+		s.high = min(s.high, n)
+	default:
+		s.high = -1
 	}
 	return limit
 }

@@ -4,7 +4,10 @@ package mcp
 // for: JSON inside a string is unwrapped, placeholders in optional properties
 // are dropped, and defaults are filled in. It judges nothing; validation follows.
 
-import "slices"
+import (
+	"errors"
+	"slices"
+)
 
 // schemaMaxUnwraps is how many times JSON may be wrapped in strings.
 const schemaMaxUnwraps = 4
@@ -101,8 +104,10 @@ func (c schemaConverter) object(dst []byte, schemas []*schema, i int) []byte {
 	dst = append(dst, '{')
 	var inner []*schema
 	var written map[string]bool // of the properties that have defaults
-	if slices.ContainsFunc(schemas, func(s *schema) bool { return s.fills > 0 }) {
-		written = map[string]bool{}
+	for _, s := range schemas {
+		if s.prepare(&c.work); s.fills > 0 && written == nil {
+			written = map[string]bool{}
+		}
 	}
 	for v := range c.children(i) {
 		key := c.text(v - 1)
@@ -150,29 +155,52 @@ func (c schemaConverter) object(dst []byte, schemas []*schema, i int) []byte {
 	return append(dst, '}')
 }
 
-// prepareDefaults decides what fills each absent property. A default that its
-// own schema refuses, as is common in API descriptions, fills nothing.
-func (d *schemaDocument) prepareDefaults() {
+// prepareDefaults decides what fills each absent property. The converter
+// prepares a schema when it first meets it, so this must precede sharing.
+func (d *schemaDocument) prepareDefaults() error {
+	work := schemaWorkFor(d.text)
+	for _, s := range d.nodes {
+		if s != nil {
+			s.prepare(&work)
+		}
+	}
+	if work < 0 {
+		return errors.New("schema: its defaults loop or grow too large")
+	}
+	return nil
+}
+
+// prepare converts the defaults of the properties of s. One that its own
+// schema refuses, as is common in API descriptions, fills nothing.
+func (s *schema) prepare(work *int) {
+	if s.prepared || !s.resource.document.defaults {
+		return
+	}
+	s.prepared = true
 	c := schemaConverter{schemaRun: schemaNewRun()}
 	defer c.release()
-	for _, s := range slices.Backward(d.nodes) { // inner first, so that a default gets the defaults within it
-		for n := 0; s != nil && n < len(s.properties); n++ {
-			p := &s.properties[n]
-			source := p.schema
-			for hops := 0; source != nil && source.fallback == nil && hops < 16; hops++ {
-				if len(source.allOf) == 1 {
-					source = source.allOf[0]
-				} else {
-					source = source.ref
-				}
-			}
-			if source == nil || source.fallback == nil || c.start(p.schema, source.fallback) != nil {
-				continue
-			}
-			if fill := c.convert(nil, []*schema{p.schema}, 0); c.work >= 0 && p.schema.validate(fill) == nil {
-				p.fill = fill
-				s.fills++
+	for n := range s.properties {
+		p := &s.properties[n]
+		source := p.schema
+		for hops := 0; source != nil && source.fallback == nil && hops < 16; hops++ {
+			if len(source.allOf) == 1 {
+				source = source.allOf[0]
+			} else {
+				source = source.ref
 			}
 		}
+		if source == nil || source.fallback == nil || *work < 0 || c.start(s, source.fallback) != nil {
+			continue
+		}
+		c.work = *work - len(source.fallback)/16
+		fill := c.convert(nil, []*schema{p.schema}, 0)
+		if *work = c.work; *work < 0 || c.start(s, fill) != nil {
+			continue
+		}
+		if c.work = *work; c.check(p.schema, 0) {
+			p.fill = fill
+			s.fills++
+		}
+		*work = c.work
 	}
 }

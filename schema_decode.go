@@ -65,8 +65,8 @@ func newSchemaDecoder(t reflect.Type, given []byte, o schemaOptions) (*schemaDec
 	if jsonString(jsonGet(document.text, "type")) != "object" {
 		return nil, errors.New(`schema: the root must have "type":"object"`)
 	}
-	if document.defaults {
-		document.prepareDefaults()
+	if err := document.prepareDefaults(); err != nil {
+		return nil, err
 	}
 	d := &schemaDecoder{document.text, s, plan, o.strict}
 	if shared {
@@ -128,7 +128,11 @@ func (r *schemaRun) store(p *schemaPlan, i int, v reflect.Value) bool {
 	case p.form == schemaFormBool:
 		v.SetBool(r.raw(i)[0] == 't')
 	case p.form == schemaFormInt || p.form == schemaFormUint:
-		return r.storeInteger(r.raw(i), i, v)
+		n, ok := r.small(i)
+		if !ok || p.form != schemaFormInt || v.OverflowInt(n) {
+			return r.storeInteger(r.raw(i), i, v)
+		}
+		v.SetInt(n)
 	case p.form == schemaFormFloat:
 		return r.storeFloat(i, v)
 	case p.form == schemaFormStruct:

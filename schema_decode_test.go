@@ -6,6 +6,7 @@ package mcp
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"math"
 	"math/big"
 	"math/rand/v2"
@@ -13,6 +14,7 @@ import (
 	"reflect"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 )
@@ -106,6 +108,34 @@ func TestSchemaConvertsThroughReferencesAndUnions(t *testing.T) {
 	schemaTestDecodes[map[string]any](t, `{"type":"object","maxProperties":1,"properties":{"a":{"default":1}}}`, schemaOptions{}, map[string]string{
 		`{}`: `{"a":1}`, `{"b":2}`: `{"b":2}`,
 	})
+}
+
+func TestSchemaDefaultsNestWithinBounds(t *testing.T) {
+	chain := func(depth int) string { // each level doubles the default
+		defs := `"d0":{"default":1}`
+		for n := range depth {
+			defs += fmt.Sprintf(`,"d%d":{"default":{},"properties":{"a":{"$ref":"#/$defs/d%d"},"b":{"$ref":"#/$defs/d%[2]d"}}}`, n+1, n)
+		}
+		return fmt.Sprintf(`{"$defs":{%s},"type":"object","properties":{"v":{"$ref":"#/$defs/d%d"}}}`, defs, depth)
+	}
+	schemaTestDecodes[json.RawMessage](t, chain(2), schemaOptions{}, map[string]string{`{}`: `{"v":{"a":{"a":1,"b":1},"b":{"a":1,"b":1}}}`})
+	_, err := newSchemaDecoder(reflect.TypeFor[any](), []byte(chain(60)), schemaOptions{})
+	schemaTestWantError(t, "a deep chain", err, "grow too large")
+}
+
+func TestSchemaDecodesConcurrently(t *testing.T) {
+	d := schemaTestDecoder(t, reflect.TypeFor[json.RawMessage](), schemaTestImported, schemaOptions{})
+	var wg sync.WaitGroup
+	for n := range 50 {
+		wg.Go(func() {
+			var got json.RawMessage
+			err := d.decode(fmt.Appendf(nil, `{"age":"%d","pet":{"kind":"dog"}}`, n), reflect.ValueOf(&got).Elem())
+			if err != nil || string(jsonGet(got, "age")) != fmt.Sprint(n) {
+				t.Errorf("call %d: got %s, %v", n, got, err)
+			}
+		})
+	}
+	wg.Wait()
 }
 
 func TestSchemaGivenGovernsAStruct(t *testing.T) {

@@ -88,34 +88,38 @@ func (t *schemaTape) load(data []byte) error {
 	tokens := t.tokens[:0]
 	open := int32(-1) // the innermost open container, whose next holds the one around it
 	for i := 0; i < len(data); {
-		token := schemaToken{start: int32(i), next: int32(len(tokens) + 1)}
-		switch c := data[i]; c {
-		case ',', ':':
+		c := data[i]
+		if c <= ' ' || c == ',' || c == ':' {
+			i, t.spaced = i+1, t.spaced || c <= ' '
+			continue
+		}
+		if c|0x20 == '}' { // or ']'
+			token := &tokens[open]
 			i++
+			open, token.next, token.end = token.next, int32(len(tokens)), int32(i)
 			continue
-		case ' ', '\t', '\r', '\n':
-			i, t.spaced = i+1, true
-			continue
-		case '}', ']':
-			i++
-			closed := &tokens[open]
-			open, closed.next, closed.end = closed.next, int32(len(tokens)), int32(i)
-			continue
-		case '{':
-			i, token.kind, token.next, open = i+1, schemaObject, open, int32(len(tokens))
-		case '[':
-			i, token.kind, token.next, open = i+1, schemaArray, open, int32(len(tokens))
+		}
+		n := len(tokens)
+		if n == cap(tokens) {
+			tokens = slices.Grow(tokens, n+32) // doubling copies less than append would
+		}
+		tokens = tokens[:n+1]
+		token := &tokens[n]
+		token.start, token.next = int32(i), int32(n+1)
+		switch c {
 		case '"':
-			token.kind = schemaString
-			if end := jsonPlain(data[:min(len(data)-1, i+65)], i+1); data[end] == '"' {
-				i, token.plain = end+1, true
+			end := jsonPlain(data[:min(len(data)-1, i+65)], i+1)
+			if token.kind, token.plain = schemaString, data[end] == '"'; token.plain {
+				i = end + 1
 			} else {
 				i = jsonSkip(data, i)
 			}
-		case 't':
-			i, token.kind = i+len("true"), schemaBoolean
-		case 'f':
-			i, token.kind = i+len("false"), schemaBoolean
+		case '{':
+			i, token.kind, token.next, open = i+1, schemaObject, open, int32(n)
+		case '[':
+			i, token.kind, token.next, open = i+1, schemaArray, open, int32(n)
+		case 't', 'f':
+			i, token.kind = jsonSkip(data, i), schemaBoolean
 		case 'n':
 			i, token.kind = i+len("null"), schemaNull
 		default:
@@ -130,10 +134,9 @@ func (t *schemaTape) load(data []byte) error {
 			}
 		}
 		token.end = int32(i)
-		if len(tokens) == cap(tokens) {
-			tokens = slices.Grow(tokens, len(tokens)+32) // doubling copies less than append would
+		if i < len(data) && (data[i] == ':' || data[i] == ',') {
+			i++
 		}
-		tokens = append(tokens, token)
 	}
 	t.tokens = tokens
 	for i := range tokens {
@@ -150,7 +153,7 @@ func (t *schemaTape) load(data []byte) error {
 func (t *schemaTape) mayRepeat(object int) bool {
 	var seen [4]uint64
 	for v := range t.children(object) {
-		key := t.tokens[v-1]
+		key := &t.tokens[v-1]
 		hash := byte(key.end-key.start)*37 + t.data[key.start+1]*11 + t.data[key.end-2]
 		if !key.plain || seen[hash/64]&(1<<(hash%64)) != 0 {
 			return true
@@ -188,7 +191,19 @@ func (t *schemaTape) text(i int) []byte {
 	if token.plain {
 		return t.data[token.start+1 : token.end-1]
 	}
-	return jsonText(t.data[token.start:token.end])
+	return jsonText(t.raw(i))
+}
+
+// small returns the value of a number that is at most 18 digits and nothing else.
+func (t *schemaTape) small(i int) (n int64, ok bool) {
+	text := t.raw(i)
+	if t.kind(i) != schemaInteger || !t.tokens[i].plain || len(text) > 18 || text[0] == '-' {
+		return 0, false
+	}
+	for _, c := range text {
+		n = n*10 + int64(c-'0')
+	}
+	return n, true
 }
 
 // children yields the elements of an array or the values of an object.

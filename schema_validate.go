@@ -60,9 +60,12 @@ func (r *schemaRun) release() {
 // start readies r to apply s, or other schemas of its document, to value.
 func (r *schemaRun) start(s *schema, value []byte) error {
 	r.document, r.known, r.problems, r.evaluated = s.resource.document, nil, nil, r.evaluated[:0]
-	r.work = schemaBaseWork + schemaWorkPerByte*min(len(value), math.MaxInt/2/schemaWorkPerByte)
-	r.loud, r.unfilled = false, false
+	r.work, r.loud, r.unfilled = schemaWorkFor(value), false, false
 	return r.load(value)
+}
+
+func schemaWorkFor(value []byte) int {
+	return schemaBaseWork + schemaWorkPerByte*min(len(value), math.MaxInt/2/schemaWorkPerByte)
 }
 
 // validate reports how value, which has passed jsonCheck, fails to conform.
@@ -191,7 +194,10 @@ func (r *schemaRun) checkPlain(s *schema, i int) bool {
 	case schemaString:
 		return r.checkString(s, i)
 	case schemaInteger, schemaFraction:
-		return s.bounds == nil || r.checkNumber(s, i)
+		if s.bounds != nil {
+			n, small := r.small(i)
+			return small && s.low <= n && n <= s.high || r.checkNumber(s, i)
+		}
 	}
 	return true
 }
