@@ -35,7 +35,7 @@ type (
 		*SchemaTestExtra
 		Hidden  string
 		Skipped chan int `json:"-"`
-		Dash    bool     `json:"-,"`
+		Dash    bool     `json:"a-b"`
 	}
 )
 
@@ -142,8 +142,8 @@ func TestSchemaRootIsAPlainObject(t *testing.T) {
 		reflect.TypeFor[map[string]int]():                    `{"type":"object","properties":{},"additionalProperties":{"type":"integer"}}`,
 		reflect.TypeFor[schemaTestTree]():                    tree + `,"$defs":{"schemaTestTree":` + tree + `}}}`,
 		reflect.TypeFor[struct{ From, To *schemaTestAdd }](): `{"type":"object","properties":{"From":` + add + `,"To":` + add + `},"additionalProperties":false}`,
-		reflect.TypeFor[schemaTestEmbeds](): `{"type":"object","properties":{"ID":{"type":"integer"},"more":{"type":"string"},"Hidden":{"type":"string"},"-":{"type":"boolean"}},` +
-			`"required":["ID","Hidden","-"],"additionalProperties":false}`,
+		reflect.TypeFor[schemaTestEmbeds](): `{"type":"object","properties":{"ID":{"type":"integer"},"more":{"type":"string"},"Hidden":{"type":"string"},"a-b":{"type":"boolean"}},` +
+			`"required":["ID","Hidden","a-b"],"additionalProperties":false}`,
 		reflect.TypeFor[struct{ P, Q *schemaTestPair }](): `{"type":"object","properties":{"P":{"$ref":"#/$defs/schemaTestPair"},"Q":{"$ref":"#/$defs/schemaTestPair"}},"additionalProperties":false,` +
 			`"$defs":{"schemaTestPair":{"type":"array","items":{"$ref":"#/$defs/schemaTestPair/$defs/n"},"$defs":{"n":{"type":"integer","minimum":1}}}}}`,
 	} {
