@@ -340,3 +340,22 @@ func jsonMarshal(v any) ([]byte, error) {
 	err := enc.Encode(v)
 	return bytes.TrimSuffix(b.Bytes(), []byte("\n")), err
 }
+
+// jsonValue checks JSON that the program, not a peer, supplied. Nothing gives nil.
+func jsonValue(data []byte) ([]byte, error) {
+	if len(data) == 0 {
+		return nil, nil
+	}
+	return jsonCheck(data, 10_000, nil)
+}
+
+// jsonMap returns a copy of an array with each element passed through fn.
+func jsonMap(array []byte, fn func([]byte) []byte) []byte {
+	out := append(make([]byte, 0, len(array)), '[')
+	for element := range jsonElements(array) {
+		if element = fn(element); element != nil {
+			out = append(jsonAppendComma(out), element...)
+		}
+	}
+	return append(out, ']')
+}

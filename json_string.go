@@ -120,3 +120,11 @@ func jsonAppendString[T string | []byte](dst []byte, text T) []byte {
 	}
 	return append(append(dst, text[start:]...), '"')
 }
+
+// jsonScalar returns the text of a string, and any other value as it is written.
+func jsonScalar(value []byte) string {
+	if jsonIs(value, '"') {
+		return jsonString(value)
+	}
+	return string(value)
+}

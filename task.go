@@ -1,0 +1,175 @@
+package mcp
+
+// This file has the few ways in which the package owns goroutines and waits.
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// An aborter is work that can be told to stop.
+type aborter interface{ abort(cause error) }
+
+// A taskGroup counts work in progress and, once closed, admits no more.
+type taskGroup struct {
+	mu      sync.Mutex
+	count   int
+	members map[aborter]struct{}
+	idle    chan struct{} // nil until close; closed when count is then zero
+}
+
+// enter admits work unless the group is closed. The aborter may be nil.
+func (g *taskGroup) enter(a aborter) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.idle != nil {
+		return false
+	}
+	g.count++
+	if a != nil {
+		if g.members == nil {
+			g.members = map[aborter]struct{}{}
+		}
+		g.members[a] = struct{}{}
+	}
+	return true
+}
+
+func (g *taskGroup) leave(a aborter) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if a != nil {
+		delete(g.members, a)
+	}
+	if g.count--; g.count == 0 && g.idle != nil {
+		close(g.idle)
+	}
+}
+
+// spawn runs fn on a goroutine of the group, unless the group is closed.
+func (g *taskGroup) spawn(fn func()) bool {
+	ok := g.enter(nil)
+	if ok {
+		go func() {
+			defer g.leave(nil)
+			fn()
+		}()
+	}
+	return ok
+}
+
+// close returns a channel that is closed when all work has left.
+func (g *taskGroup) close() <-chan struct{} {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.idle == nil {
+		if g.idle = make(chan struct{}); g.count == 0 {
+			close(g.idle)
+		}
+	}
+	return g.idle
+}
+
+func (g *taskGroup) abort(cause error) {
+	g.mu.Lock()
+	members := slices.Collect(maps.Keys(g.members))
+	g.mu.Unlock()
+	for _, a := range members {
+		a.abort(cause)
+	}
+}
+
+// A taskQueue runs functions one at a time and in order, on a goroutine that
+// lives only while there are some.
+type taskQueue struct {
+	mu       sync.Mutex
+	tasks    []queuedTask // the first is running
+	weight   int
+	finished int64 // how many have run
+}
+
+type queuedTask struct {
+	fn     func()
+	weight int
+}
+
+// add queues fn, unless the weight of those that wait has reached limit.
+func (q *taskQueue) add(weight, limit int, fn func()) bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if weight > 0 && q.weight >= limit {
+		return false
+	}
+	q.weight += weight
+	if q.tasks = append(q.tasks, queuedTask{fn, weight}); len(q.tasks) == 1 {
+		go q.run(fn)
+	}
+	return true
+}
+
+func (q *taskQueue) run(fn func()) {
+	for fn != nil {
+		fn()
+		q.mu.Lock()
+		q.weight -= q.tasks[0].weight
+		q.tasks[0], fn = queuedTask{}, nil
+		q.finished++
+		if q.tasks = q.tasks[1:]; len(q.tasks) > 0 {
+			fn = q.tasks[0].fn
+		}
+		q.mu.Unlock()
+	}
+}
+
+// running returns the number of the function that is running, or 0.
+func (q *taskQueue) running() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if len(q.tasks) == 0 {
+		return 0
+	}
+	return q.finished + 1
+}
+
+// wait returns when the functions queued so far have run, or ctx ends.
+func (q *taskQueue) wait(ctx context.Context) {
+	if q.running() != 0 {
+		done := make(chan struct{})
+		q.add(0, 0, func() { close(done) })
+		await(ctx, done)
+	}
+}
+
+// await waits for ch to yield or close, and reports false if ctx ends first.
+func await[T any](ctx context.Context, ch <-chan T) bool {
+	select {
+	case <-ch:
+		return true
+	case <-ctx.Done():
+		return isClosed(ch)
+	}
+}
+
+// awaitFor is await with a time limit in place of a context.
+func awaitFor(d time.Duration, ch <-chan struct{}) bool {
+	ctx, cancel := context.WithTimeout(context.Background(), d)
+	defer cancel()
+	return await(ctx, ch)
+}
+
+// sleep reports false if ctx ends before d has passed.
+func sleep(ctx context.Context, d time.Duration) bool {
+	return await(ctx, time.After(d)) && ctx.Err() == nil
+}
+
+func isClosed[T any](ch <-chan T) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}
