@@ -1,0 +1,172 @@
+package mcp
+
+// This file is what a handler knows of its caller, and the two things that it
+// can tell the caller along the way: progress and log records.
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"log/slog"
+	"math"
+	"net/http"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A Binding describes the caller of a request. It must not be changed.
+type Binding struct {
+	// Transport is one of the Transport constants.
+	Transport string
+	Revision  string
+	// Session identifies the session or connection. It is empty for an HTTP
+	// request that has neither.
+	Session string
+	// Header is that of the HTTP request, or of a WebSocket's handshake.
+	Header       http.Header
+	Client       Implementation
+	Capabilities Capabilities
+	// Principal is who [HTTPOptions.Authenticate] found the caller to be.
+	Principal Principal
+	// Meta is the request's _meta object, with trace context if there is any.
+	Meta json.RawMessage
+}
+
+// The transports, as a [Binding] reports them and as options choose among them.
+const (
+	TransportStdio      = "stdio" // also any Conn given to [Server.Serve]
+	TransportInProcess  = "in-process"
+	TransportStreamable = "streamable-http"
+	TransportSSE        = "sse"
+	TransportWebSocket  = "websocket"
+)
+
+// A Principal is an authenticated caller. The zero value is nobody.
+type Principal struct {
+	// ID is unique to the user. Sessions and sealed state belong to it.
+	ID     string
+	Scopes []string
+	// Expires, if set, is when the credential ends, and with it any WebSocket or
+	// listening stream that it opened.
+	Expires time.Time
+	// Value is for the program's own use, such as a token's claims.
+	Value any
+}
+
+// Require returns a [*ScopeError] unless p has all the scopes.
+func (p Principal) Require(scopes ...string) error {
+	for _, scope := range scopes {
+		if !slices.Contains(p.Scopes, scope) {
+			return &ScopeError{Scopes: scopes}
+		}
+	}
+	return nil
+}
+
+// A ScopeError refuses a caller who is known and lacks permission. Whether it
+// comes from [HTTPOptions.Authenticate], a [Guard] or a handler, Streamable HTTP
+// answers 403 with a challenge, so that an OAuth client can ask for more.
+type ScopeError struct {
+	Scopes []string // all that the request needs
+}
+
+// Error names the scopes.
+func (e *ScopeError) Error() string {
+	return "insufficient scope: this needs " + strings.Join(e.Scopes, " ")
+}
+
+// BindingFrom returns the binding of the request that ctx belongs to, or an
+// empty one.
+func BindingFrom(ctx context.Context) *Binding {
+	c := callFrom(ctx)
+	if c == nil {
+		return new(Binding)
+	}
+	if b := c.binding.Load(); b != nil {
+		return b
+	}
+	b := &Binding{
+		Transport: c.origin.transport, Revision: string(c.revision), Session: c.sessionID(),
+		Header: c.origin.header, Principal: c.origin.principal, Meta: c.params.meta,
+	}
+	// What a client says of itself counts for as much of it as has the right shape.
+	_ = json.Unmarshal(c.client, &b.Client)
+	_ = json.Unmarshal(c.capabilities, &b.Capabilities)
+	c.binding.Store(b)
+	return b
+}
+
+// ReportProgress tells the caller, if it asked to know, how far the request has
+// come. Total is zero if unknown. A report that does not advance is dropped.
+// It waits while the caller is behind with reading.
+func ReportProgress(ctx context.Context, done, total float64, message string) {
+	c := callFrom(ctx)
+	if c == nil || c.params.progressToken == nil {
+		return
+	}
+	params := strconv.AppendFloat([]byte(`{"progress":`), done, 'f', -1, 64)
+	if total > 0 && !math.IsInf(total, 0) {
+		params = strconv.AppendFloat(jsonAppendKey(params, "total"), total, 'f', -1, 64)
+	}
+	if message != "" {
+		params = jsonAppendString(jsonAppendKey(params, "message"), message)
+	}
+	c.reportProgress(done, append(params, '}'))
+}
+
+// reportProgress sends the parameters of a report, adding the caller's token.
+func (c *call) reportProgress(done float64, params []byte) {
+	c.sending.Lock()
+	defer c.sending.Unlock()
+	if math.IsNaN(done) || math.IsInf(done, 0) || c.reported && done <= c.progress {
+		return
+	}
+	c.reported, c.progress = true, done
+	_ = c.sendLocked(encodeRequest(nil, noteProgress, jsonSet(params, metaProgress, c.params.progressToken))) // the caller has gone
+}
+
+// Logger returns a logger whose records go to the caller, at or above the level
+// that it asked for. A session that has not asked gets them from info up, and a
+// stateless request none. Levels 2, 12, 16 and 20 are the protocol's notice,
+// critical, alert and emergency. A record's data is its message or, if it has
+// attributes, an object of them with the message under "msg".
+//
+// Outside a request it returns slog.Default().
+func Logger(ctx context.Context) *slog.Logger {
+	c := callFrom(ctx)
+	if c == nil {
+		return slog.Default()
+	}
+	return slog.New(slog.NewJSONHandler(callLog{c}, &slog.HandlerOptions{
+		Level: callLog{c},
+		ReplaceAttr: func(groups []string, a slog.Attr) slog.Attr {
+			if level, ok := a.Value.Any().(slog.Level); ok && groups == nil && a.Key == slog.LevelKey {
+				return slog.String(a.Key, logLevelName(level))
+			}
+			return a
+		},
+	}))
+}
+
+// A callLog turns the lines of a slog.JSONHandler into notifications.
+type callLog struct{ c *call }
+
+func (l callLog) Level() slog.Level { return l.c.logLevel() }
+
+func (l callLog) Write(line []byte) (int, error) {
+	var level, message []byte
+	data, count := []byte("{"), 0
+	for key, value := range jsonMembers(bytes.ToValidUTF8(line, []byte("\uFFFD"))) {
+		if level != nil {
+			data, message, count = jsonAppendMember(data, key, value), value, count+1
+		} else if string(key) == slog.LevelKey { // after the time, before the rest
+			level = value
+		}
+	}
+	if data = append(data, '}'); count == 1 {
+		data = message
+	}
+	return len(line), l.c.send(encodeRequest(nil, noteLog, jsonSet(jsonSet(nil, "level", level), "data", data)))
+}

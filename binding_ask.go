@@ -1,0 +1,256 @@
+package mcp
+
+// This file is how a handler asks its caller. An ask either finds its answer in
+// the call's askState or records its question there; dispatch.go gets the
+// answers and runs the handler again.
+
+import (
+	"context"
+	"encoding"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"reflect"
+	"slices"
+)
+
+var (
+	// ErrInputRequired comes from an ask that has no answer yet. The handler
+	// returns it, wrapped or joined, and runs again when the answers are in.
+	ErrInputRequired = errors.New("mcp: input required")
+	// ErrMissingCapability is in the error from an ask that the caller cannot
+	// answer. A handler may do without, or return the error to tell the caller
+	// what it lacks.
+	ErrMissingCapability = errors.New("mcp: the client lacks a capability")
+	// ErrDeclined comes from [Elicit] when the user said no.
+	ErrDeclined = errors.New("mcp: the user declined")
+	// ErrCancelled comes from [Elicit] when the user dismissed the question.
+	ErrCancelled = errors.New("mcp: the user cancelled")
+)
+
+// Elicit makes the handler run again, from the top, with the user's answer to a
+// form. Until then it returns [ErrInputRequired], which the handler must
+// return; questions asked before returning go out together. Work that must not
+// be repeated belongs after the last ask, or in [Remember].
+//
+// The key names the question within the call. T is a struct of strings,
+// numbers, booleans and slices with an enum, tagged as for [AddTool], or one
+// such value. A refusal is [ErrDeclined] or [ErrCancelled].
+//
+// An answer is whatever the client sends, even unasked: it is validated, and it
+// is not authorization.
+func Elicit[T any](ctx context.Context, key, message string) (T, error) {
+	var value T
+	err := elicit(ctx, key, message, reflect.ValueOf(&value).Elem())
+	return value, err
+}
+
+func elicit(ctx context.Context, key, message string, dst reflect.Value) error {
+	t := dst.Type()
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	form, single := dst, t.Kind() != reflect.Struct || marshalsItself(t)
+	if single {
+		form = reflect.New(reflect.StructOf([]reflect.StructField{{Name: "Value", Type: dst.Type(), Tag: `json:"value"`}})).Elem()
+	}
+	dec, err := newSchemaDecoder(form.Type(), nil, schemaOptions{ignoreUnknown: true})
+	if err != nil {
+		return fmt.Errorf("mcp: form %q: %w", key, err)
+	}
+	result, err := askUser(ctx, key, ElicitParams{Message: message, Schema: dec.published}, dec, form)
+	switch {
+	case err != nil:
+		return err
+	case result.Action == "decline":
+		return ErrDeclined
+	case result.Action == "cancel":
+		return ErrCancelled
+	case single:
+		dst.Set(form.Field(0))
+	}
+	return nil
+}
+
+// Ask makes the handler run again, as [Elicit] does, with the answer to a form
+// whose schema is known only at run time, or to an invitation to visit a URL.
+// A refusal is not an error here: see the result's Action.
+func Ask(ctx context.Context, key string, p ElicitParams) (*ElicitResult, error) {
+	if p.URL != "" {
+		if u, err := url.Parse(p.URL); err != nil || !u.IsAbs() || len(p.Schema) > 0 {
+			return nil, fmt.Errorf("mcp: question %q needs either an absolute URL or a schema", key)
+		}
+		return askUser(ctx, key, p, nil, reflect.Value{})
+	}
+	if len(p.Schema) == 0 {
+		p.Schema = []byte(`{"type":"object","properties":{}}`)
+	}
+	var content json.RawMessage
+	dec, err := newSchemaDecoder(reflect.TypeOf(content), p.Schema, schemaOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("mcp: form %q: %w", key, err)
+	}
+	p.Schema = dec.published
+	result, err := askUser(ctx, key, p, dec, reflect.ValueOf(&content).Elem())
+	if err == nil {
+		result.Content = content
+	}
+	return result, err
+}
+
+// askUser asks, and decodes an accepted form into dst.
+func askUser(ctx context.Context, key string, p ElicitParams, dec *schemaDecoder, dst reflect.Value) (*ElicitResult, error) {
+	for name, property := range jsonMembers(jsonGet(p.Schema, "properties")) {
+		switch kind := jsonString(jsonGet(property, "type")); {
+		case kind == "string", kind == "number", kind == "integer", kind == "boolean":
+		case kind == "array" && (jsonGet(property, "items", "enum") != nil || jsonGet(property, "items", "anyOf") != nil):
+		default:
+			return nil, fmt.Errorf("mcp: form %q: field %q is not a string, a number, a boolean or a list of choices", key, name)
+		}
+	}
+	return ask(ctx, key, methodElicit, p, func(r *ElicitResult) error {
+		switch {
+		case r.Action == "accept" && dec != nil:
+			return dec.decode(r.Content, dst)
+		case r.Action == "accept", r.Action == "decline", r.Action == "cancel":
+			return nil
+		}
+		return errors.New(`the action must be "accept", "decline" or "cancel"`)
+	})
+}
+
+// Sample makes the handler run again, as [Elicit] does, with the next message
+// from the client's model.
+func Sample(ctx context.Context, key string, p SampleParams) (*SampleMessage, error) {
+	if len(p.Messages) == 0 || p.MaxTokens <= 0 {
+		return nil, fmt.Errorf("mcp: question %q needs Messages and MaxTokens", key)
+	}
+	p.Tools = slices.Clone(p.Tools)
+	for i := range p.Tools {
+		if len(p.Tools[i].InputSchema) == 0 {
+			p.Tools[i].InputSchema = []byte(`{"type":"object","properties":{}}`)
+		}
+	}
+	return ask(ctx, key, methodSample, p, func(m *SampleMessage) error {
+		if m.Role != "assistant" && m.Role != "user" || m.Content == nil {
+			return errors.New("a message needs a role and content")
+		}
+		return nil
+	})
+}
+
+// Roots makes the handler run again, as [Elicit] does, with the client's roots.
+func Roots(ctx context.Context, key string) ([]Root, error) {
+	result, err := ask(ctx, key, methodRoots, struct{}{}, func(r *rootsResult) error {
+		if r.Roots == nil || slices.ContainsFunc(r.Roots, func(r Root) bool { return r.URI == "" }) {
+			return errors.New("expected a list of roots, each with a URI")
+		}
+		return nil
+	})
+	return valueOf(result).Roots, err
+}
+
+type rootsResult struct {
+	Roots []Root `json:"roots"`
+}
+
+// ask returns the answer to a question if it is in and passes check.
+func ask[R any](ctx context.Context, key, method string, p any, check func(*R) error) (*R, error) {
+	c, err := askingCall(ctx)
+	if err != nil {
+		return nil, err
+	}
+	params, err := jsonMarshal(p)
+	if err != nil {
+		return nil, fmt.Errorf("mcp: question %q: %w", key, err)
+	}
+	answer, err := c.ask(key, question{method, params})
+	if err != nil {
+		return nil, err
+	}
+	result := new(R)
+	if err = json.Unmarshal(answer, result); err == nil {
+		err = check(result)
+	}
+	if err != nil {
+		return nil, c.asks().refuse(key, err)
+	}
+	return result, nil
+}
+
+func askingCall(ctx context.Context) (*call, error) {
+	if c := callFrom(ctx); c != nil && runsHandler(c.req.Method) {
+		return c, nil
+	}
+	return nil, errors.New("mcp: only a tool call, a read or a prompt can ask or remember")
+}
+
+// Remember calls fn and keeps its result, so that when the handler runs again
+// after a question, it gets that result without calling fn. Errors are not kept.
+//
+// It is not at-most-once: a client can send a round twice. The value passes
+// through JSON, and in the stateless era through the client, sealed. A type
+// that would lose data in JSON, such as one with unexported fields, is refused.
+func Remember[T any](ctx context.Context, key string, fn func() (T, error)) (T, error) {
+	var value T
+	err := remember(ctx, key, &value, func() (any, error) {
+		result, err := fn()
+		return &result, err
+	})
+	return value, err
+}
+
+func remember(ctx context.Context, key string, dst any, fn func() (any, error)) error {
+	c, err := askingCall(ctx)
+	if err != nil {
+		return err
+	}
+	if err := checkLossless(reflect.TypeOf(dst), map[reflect.Type]bool{}); err != nil {
+		return fmt.Errorf("mcp: cannot remember %q: %w", key, err)
+	}
+	data := c.asks().recall(key, nil)
+	if data == nil {
+		value, err := fn()
+		if err != nil {
+			return err
+		}
+		if data, err = jsonMarshal(value); err != nil {
+			return fmt.Errorf("mcp: cannot remember %q: %w", key, err)
+		}
+		data = c.asks().recall(key, data)
+	}
+	return json.Unmarshal(data, dst)
+}
+
+// marshalsItself reports whether t both encodes and decodes by its own methods.
+func marshalsItself(t reflect.Type) bool {
+	p := reflect.PointerTo(t)
+	return p.Implements(reflect.TypeFor[json.Marshaler]()) && p.Implements(reflect.TypeFor[json.Unmarshaler]()) ||
+		p.Implements(reflect.TypeFor[encoding.TextMarshaler]()) && p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+}
+
+// checkLossless reports what a value of t could lose on its way through JSON.
+func checkLossless(t reflect.Type, seen map[reflect.Type]bool) error {
+	if seen[t] || marshalsItself(t) {
+		return nil
+	}
+	seen[t] = true
+	switch t.Kind() {
+	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
+		return checkLossless(t.Elem(), seen)
+	case reflect.Interface, reflect.Func, reflect.Chan, reflect.Complex64, reflect.Complex128:
+		return fmt.Errorf("a value of type %v does not survive JSON", t)
+	case reflect.Struct:
+		for i := range t.NumField() {
+			f := t.Field(i)
+			if f.Tag.Get("json") == "-" || !f.IsExported() && (!f.Anonymous || f.Type.Kind() != reflect.Struct) {
+				return fmt.Errorf("JSON leaves out the field %s of %v", f.Name, t)
+			}
+			if err := checkLossless(f.Type, seen); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,341 @@
+package mcp
+
+// This file is the live table of a server's entries, its own and those of its
+// sources. catalog_list.go lists them and catalog_listen.go announces changes.
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+)
+
+// An Entry is a tool, prompt, resource or template as a guard or a mount's
+// filter sees it.
+type Entry struct {
+	Kind        Kind
+	Name        string
+	URI         string // of a resource, or a template's URI template
+	Description string
+	// Definition is the entry as it is listed, to decode into a [Tool], a
+	// [Prompt] or a [Resource]. It must not be changed.
+	Definition json.RawMessage
+}
+
+// A Guard decides whether the caller in ctx may use an entry, by returning nil.
+// One answer governs listing, calling, reading, completing and subscribing, and
+// a read through a template is judged by the template. An error or a panic
+// hides the entry, and using it fails as if it did not exist, except that a
+// [*ScopeError] tells the caller what to ask for.
+//
+// A guard runs concurrently, for each entry of a list and perhaps more than
+// once for a call, so it should be quick.
+type Guard func(ctx context.Context, e Entry) error
+
+// A NameCollisionError reports that two sources offer the same name or URI.
+type NameCollisionError struct {
+	Kind Kind
+	Name string // or URI
+	// Owner has the name, and Newcomer was refused it. Both are for people to read.
+	Owner, Newcomer string
+}
+
+// Error names the entry and both sources.
+func (e *NameCollisionError) Error() string {
+	return fmt.Sprintf("mcp: %v %q of %s collides with that of %s", e.Kind, e.Name, e.Newcomer, e.Owner)
+}
+
+// An entry does not change once it is in a catalog.
+type entry struct {
+	kind     Kind
+	key      string // name, URI or URI template
+	def      []byte // as listed in the newest revision
+	owner    string // for messages; "" for the server's own
+	template *uriTemplate
+	headers  []schemaHeader
+
+	// handle runs the entry's function. For a source's entry it also takes
+	// completions and subscriptions.
+	handle   HandlerFunc
+	complete func(context.Context, CompleteParams) ([]string, error)
+	allow    func(context.Context) error // the guards of the source, if any
+	reaches  func(uri string) bool       // if not nil, whether a matching URI really leads to this template
+}
+
+func (e *entry) own() bool { return e.owner == "" }
+
+func (e *entry) public() Entry {
+	out := Entry{Kind: e.kind, Name: e.key, Description: jsonString(jsonGet(e.def, "description")), Definition: e.def}
+	if !e.kind.named() {
+		out.Name, out.URI = jsonString(jsonGet(e.def, "name")), e.key
+	}
+	return out
+}
+
+// A source supplies entries that are served elsewhere: a mounted server, or a
+// proxy's upstream.
+type source interface {
+	start(context.Context) error
+	stop(context.Context) error
+	// unlisted returns a way to a target that no entry names, or nil. Alone
+	// says that the server has nothing but this source.
+	unlisted(kind Kind, key string, alone bool) *entry
+	status() sourceStatus
+}
+
+type sourceStatus struct {
+	offers       features
+	instructions string
+	proxies      []string // the ids of those at or beneath the source
+	down         error    // why nothing in the source can be reached
+}
+
+// features has a bit for each Kind, and one for completion.
+type features uint8
+
+const (
+	featureCompletion features = 1
+	featureAll        features = 1<<(KindTemplate+1) - 1
+)
+
+// feature returns the bit of the capability and the list that k falls under.
+func (k Kind) feature() features { return 1 << min(k, KindResource) }
+
+// An observer hears of each change in what a catalog shows, with catalogEdits
+// held. Either entry may be nil.
+type observer interface{ replace(before, after *entry) }
+
+// catalogEdits serialises all changes to all catalogs. One change may pass
+// through any number of mounts, and one lock leaves no order to get wrong.
+// Serving never takes it.
+var catalogEdits sync.Mutex
+
+type catalog struct {
+	name      string
+	log       *slog.Logger
+	changed   func(Kind)
+	observers []observer // guarded by catalogEdits
+
+	// Writing these needs both locks, and reading them either.
+	mu       sync.RWMutex
+	claims   [len(kinds)]map[string][]*entry // the first claim to a key is shown, the others wait
+	listings [len(kinds)]func() *listing     // each is computed at most once; nil after a change
+	sources  []source
+	owned    int      // how many entries are the server's own
+	offers   features // what it has ever had, since a client cannot be told of less
+}
+
+// add shows all the entries, or none.
+func (c *catalog) add(entries ...*entry) error {
+	catalogEdits.Lock()
+	defer catalogEdits.Unlock()
+	if err := c.vet(entries); err != nil {
+		return err
+	}
+	for _, e := range entries {
+		c.replace(nil, e)
+	}
+	return nil
+}
+
+// vet reports the first of the entries whose key is taken.
+func (c *catalog) vet(entries []*entry) error {
+	type slot struct {
+		kind Kind
+		key  string
+	}
+	seen := map[slot]*entry{}
+	for _, e := range entries {
+		owner := c.lookup(e.kind, e.key)
+		if owner == nil {
+			owner = seen[slot{e.kind, e.key}]
+		}
+		if owner != nil {
+			return c.collision(owner, e)
+		}
+		seen[slot{e.kind, e.key}] = e
+	}
+	return nil
+}
+
+func (c *catalog) collision(owner, newcomer *entry) error {
+	return &NameCollisionError{Kind: owner.kind, Name: owner.key, Owner: c.ownerOf(owner), Newcomer: c.ownerOf(newcomer)}
+}
+
+func (c *catalog) ownerOf(e *entry) string {
+	if e.own() {
+		return fmt.Sprintf("server %q", c.name)
+	}
+	return e.owner
+}
+
+func (c *catalog) remove(kind Kind, key string) bool {
+	catalogEdits.Lock()
+	defer catalogEdits.Unlock()
+	e := c.lookup(kind, key)
+	if e == nil || !e.own() {
+		return false
+	}
+	c.replace(e, nil)
+	return true
+}
+
+// replace puts after in the place of before; either may be nil. An entry whose
+// key is taken is hidden until the key is free. The caller holds catalogEdits.
+func (c *catalog) replace(before, after *entry) {
+	e := cmp.Or(before, after)
+	if e == nil {
+		return
+	}
+	if after != nil && after.key != e.key {
+		c.replace(before, nil)
+		c.replace(nil, after)
+		return
+	}
+	wasShown := c.lookup(e.kind, e.key)
+	c.claim(e.kind, e.key, before, after)
+	shown := c.lookup(e.kind, e.key)
+	if shown != wasShown {
+		c.changed(e.kind)
+		for _, o := range c.observers {
+			o.replace(wasShown, shown)
+		}
+	} else if before == nil {
+		c.log.Warn("entry hidden", "error", c.collision(shown, after))
+	}
+}
+
+func (c *catalog) claim(kind Kind, key string, before, after *entry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.claims[kind] == nil {
+		c.claims[kind] = map[string][]*entry{}
+	}
+	claims := c.claims[kind][key]
+	switch i := slices.Index(claims, before); {
+	case i < 0:
+		claims = append(claims, after)
+	case after == nil:
+		claims = slices.Delete(claims, i, i+1)
+	default:
+		claims[i] = after
+	}
+	if c.claims[kind][key] = claims; len(claims) == 0 {
+		delete(c.claims[kind], key)
+	}
+	c.listings[kind] = nil
+	if before != nil && before.own() {
+		c.owned--
+	}
+	if after != nil {
+		c.offers |= kind.feature()
+		if after.complete != nil {
+			c.offers |= featureCompletion
+		}
+		if after.own() {
+			c.owned++
+		}
+	}
+}
+
+// lookup returns the entry shown under a key, or nil.
+func (c *catalog) lookup(kind Kind, key string) *entry {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if claims := c.claims[kind][key]; len(claims) > 0 {
+		return claims[0]
+	}
+	return nil
+}
+
+// maxMatchedURI bounds the work of trying a URI against every template.
+const maxMatchedURI = 64 << 10
+
+// resolve is lookup that, for a resource, goes on to the templates.
+func (c *catalog) resolve(kind Kind, key string) *entry {
+	if e := c.lookup(kind, key); e != nil || kind != KindResource || len(key) > maxMatchedURI {
+		return e
+	}
+	for _, e := range c.listing(KindTemplate).byPrecedence() {
+		if _, ok := e.template.match(key); ok && (e.reaches == nil || e.reaches(key)) {
+			return e
+		}
+	}
+	return nil
+}
+
+// unlisted asks the sources for a target that resolve does not know.
+func (c *catalog) unlisted(kind Kind, key string, alone bool) *entry {
+	c.mu.RLock()
+	sources := c.sources
+	alone = alone && c.owned == 0 && len(sources) == 1
+	c.mu.RUnlock()
+	for _, src := range sources {
+		if e := src.unlisted(kind, key, alone); e != nil {
+			return e
+		}
+	}
+	return nil
+}
+
+// setSource adds or drops a source. The caller holds catalogEdits.
+func (c *catalog) setSource(src source, present bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.sources = slices.DeleteFunc(slices.Clone(c.sources), func(s source) bool { return s == src })
+	if present {
+		c.sources = append(c.sources, src)
+	}
+}
+
+func (c *catalog) sourceList() []source {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	return c.sources
+}
+
+// status sums up the catalog and its sources. One with nothing of its own is
+// down if all its sources are, and speaks with the voice of a lone source.
+func (c *catalog) status() sourceStatus {
+	c.mu.RLock()
+	all, sources, bare := sourceStatus{offers: c.offers}, c.sources, c.owned == 0
+	c.mu.RUnlock()
+	var down []error
+	for _, src := range sources {
+		status := src.status()
+		all.offers |= status.offers
+		all.proxies = append(all.proxies, status.proxies...)
+		if status.down != nil {
+			down = append(down, status.down)
+		}
+		if bare && len(sources) == 1 {
+			all.instructions = status.instructions
+		}
+	}
+	if bare && len(down) == len(sources) {
+		all.down = errors.Join(down...)
+	}
+	return all
+}
+
+// checkName holds a tool's name to the specification, and a prompt's to less.
+func checkName(kind Kind, name string) error {
+	switch {
+	case name == "" || len(name) > 128:
+		return fmt.Errorf("a name must have 1 to 128 bytes, not %d", len(name))
+	case kind == KindTool && strings.TrimLeft(name, nameCharacters) != "":
+		return errors.New(`a tool's name may hold only ASCII letters, digits, "_", "-" and "."`)
+	case !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl):
+		return errors.New("a name must be text without control characters")
+	}
+	return nil
+}
+
+const nameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."

@@ -1,0 +1,264 @@
+package mcp
+
+// This file is the registry of those who listen for changes. Announcing one
+// only queues it with each listener, whose own goroutine then delivers it, so
+// no listener waits for another.
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// coalesceDelay is how long changes to lists gather before they are announced.
+const coalesceDelay = 10 * time.Millisecond
+
+// A change is one notification, shared by all who get it.
+type change struct {
+	method, uri string
+	params, msg []byte
+}
+
+func newChange(method, uri string) *change {
+	c := &change{method: method, uri: uri}
+	if uri != "" {
+		c.params = jsonSet(nil, "uri", jsonQuote(uri))
+	}
+	c.msg = encodeRequest(nil, method, c.params)
+	return c
+}
+
+// A watch is a subscription in the making. It travels in the context of a
+// resources/subscribe request to each server or upstream that could announce
+// an update.
+type watch struct {
+	notify func(*change)     // never blocks
+	onStop func(stop func()) // takes what ends the subscription there
+}
+
+type watchKey struct{}
+
+func watchFrom(ctx context.Context) *watch {
+	w, _ := ctx.Value(watchKey{}).(*watch)
+	return w
+}
+
+type hub struct {
+	mu        sync.Mutex
+	listeners map[*listener]features // with the lists that each wants
+	watches   map[string]map[*watch]struct{}
+	dirty     features
+	timer     *time.Timer // set while dirty is not zero
+}
+
+// listen sets the lists whose changes l hears of; none removes it.
+func (h *hub) listen(l *listener, lists features) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.listeners == nil {
+		h.listeners = map[*listener]features{}
+	}
+	if h.listeners[l] = lists; lists == 0 {
+		delete(h.listeners, l)
+	}
+}
+
+func (h *hub) listChanged(kind Kind) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if len(h.listeners) == 0 {
+		return
+	}
+	if h.dirty == 0 {
+		h.timer = time.AfterFunc(coalesceDelay, h.announce)
+	}
+	h.dirty |= kind.feature()
+}
+
+func (h *hub) announce() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for kind := KindTool; kind <= KindResource; kind++ {
+		c := newChange(kind.changeNote(), "")
+		for l, lists := range h.listeners {
+			if h.dirty&lists&kind.feature() != 0 {
+				l.notify(c)
+			}
+		}
+	}
+	h.dirty = 0
+}
+
+func (h *hub) stop() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.timer != nil {
+		h.timer.Stop()
+	}
+}
+
+func (h *hub) watch(uri string, w *watch) {
+	h.mu.Lock()
+	if h.watches == nil {
+		h.watches = map[string]map[*watch]struct{}{}
+	}
+	if h.watches[uri] == nil {
+		h.watches[uri] = map[*watch]struct{}{}
+	}
+	h.watches[uri][w] = struct{}{}
+	h.mu.Unlock()
+	w.onStop(func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if delete(h.watches[uri], w); len(h.watches[uri]) == 0 {
+			delete(h.watches, uri)
+		}
+	})
+}
+
+func (h *hub) updated(uri string) {
+	c := newChange(noteUpdated, uri)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for w := range h.watches[uri] {
+		w.notify(c)
+	}
+}
+
+// A listener is a session, or a subscriptions/listen request.
+type listener struct {
+	meta []byte // the _meta that ties a notification to its request, if any
+
+	mu       sync.Mutex
+	out      outlet // nil while there is no way to the peer
+	queue    []*change
+	squeezed int // the queue's length after it was last rid of repeats
+	draining bool
+	closed   bool
+	watching map[string]*subscription
+}
+
+// A subscription is one URI of a listener.
+type subscription struct{ stops []func() }
+
+// listenerBacklog is how far a listener may fall behind before repeats of a
+// notification are merged. What remains is bounded by its subscriptions.
+const listenerBacklog = 4096
+
+func (l *listener) notify(c *change) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.closed {
+		return
+	}
+	if l.queue = append(l.queue, c); l.out == nil && len(l.queue) > 2*l.squeezed || len(l.queue) > l.squeezed+listenerBacklog {
+		seen := map[string]bool{}
+		l.queue = slices.DeleteFunc(l.queue, func(c *change) bool {
+			key := cmp.Or(c.uri, c.method)
+			defer func() { seen[key] = true }()
+			return seen[key]
+		})
+		l.queue = l.queue[max(0, len(l.queue)-len(l.watching)-listenerBacklog):] // an upstream may name URIs beneath one
+		l.squeezed = len(l.queue)
+	}
+	l.drainLocked()
+}
+
+// attach sets the way to the peer. With none, changes wait.
+func (l *listener) attach(out outlet) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.out = out
+	l.drainLocked()
+}
+
+func (l *listener) drainLocked() {
+	if !l.draining && l.out != nil && len(l.queue) > 0 {
+		l.draining = true
+		go l.drain()
+	}
+}
+
+func (l *listener) drain() {
+	for {
+		l.mu.Lock()
+		out, n := l.out, min(len(l.queue), 64)
+		if out == nil || n == 0 {
+			if l.draining = false; n == 0 {
+				l.queue, l.squeezed = nil, 0
+			}
+			l.mu.Unlock()
+			return
+		}
+		batch := l.queue[:n]
+		l.queue = l.queue[n:]
+		l.mu.Unlock()
+
+		msgs := make([][]byte, n)
+		for i, c := range batch {
+			if msgs[i] = c.msg; l.meta != nil {
+				msgs[i] = encodeRequest(nil, c.method, jsonSet(c.params, "_meta", l.meta))
+			}
+		}
+		_ = out.send(msgs...) // a transport that drops its peer also ends or detaches the listener
+	}
+}
+
+// subscribe calls open with a watch for uri in its context, unless l has one.
+func (l *listener) subscribe(ctx context.Context, uri string, limit int, open func(context.Context) error) error {
+	sub := new(subscription)
+	l.mu.Lock()
+	_, have := l.watching[uri]
+	full := !have && len(l.watching) >= limit
+	if !have && !full && !l.closed {
+		if l.watching == nil {
+			l.watching = map[string]*subscription{}
+		}
+		l.watching[uri] = sub
+	}
+	l.mu.Unlock()
+	if full {
+		return errTooManySubscriptions(limit)
+	}
+	err := open(context.WithValue(ctx, watchKey{}, &watch{notify: l.notify, onStop: func(stop func()) {
+		l.mu.Lock()
+		live := l.watching[uri] == sub
+		sub.stops = append(sub.stops, stop)
+		l.mu.Unlock()
+		if !live {
+			stop()
+		}
+	}}))
+	if err != nil {
+		l.unsubscribe(uri)
+	}
+	return err
+}
+
+func errTooManySubscriptions(limit int) error {
+	return rpcErrorf(CodeInvalidParams, "too many subscriptions: the limit is %d (Limits.Subscriptions)", limit)
+}
+
+func (l *listener) unsubscribe(uri string) {
+	l.mu.Lock()
+	stops := valueOf(l.watching[uri]).stops
+	delete(l.watching, uri)
+	l.mu.Unlock()
+	for _, stop := range stops {
+		stop()
+	}
+}
+
+func (l *listener) close(h *hub) {
+	h.listen(l, 0)
+	l.mu.Lock()
+	uris := slices.Collect(maps.Keys(l.watching))
+	l.closed, l.out, l.queue = true, nil, nil
+	l.mu.Unlock()
+	for _, uri := range uris {
+		l.unsubscribe(uri)
+	}
+}

@@ -1,0 +1,354 @@
+package mcp
+
+// This file is the Server and its life: options, middleware, start and shutdown.
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A Server offers tools, resources and prompts to any number of clients, over
+// any transport and in any revision. Its methods may be called concurrently,
+// and while it serves.
+type Server struct {
+	opts     ServerOptions
+	limits   *Limits
+	log      *slog.Logger
+	identity []byte // an Implementation
+	meta     []byte // the _meta of a stateless result
+	sealer   sealer
+
+	catalog catalog
+	hub     hub
+	chain   atomic.Pointer[HandlerFunc] // the middleware around route
+
+	work        taskGroup       // calls and connections
+	serving     context.Context // ends when Shutdown begins
+	stopServing context.CancelFunc
+
+	turn    chan struct{} // held to start or stop; guards stops
+	stops   []func(context.Context) error
+	started atomic.Bool
+
+	mu         sync.Mutex
+	middleware []Middleware
+	starts     []func(context.Context) (func(context.Context) error, error) // those not yet run
+	closers    []func()                                                     // transports' work at shutdown
+}
+
+// ServerOptions configure a [Server].
+type ServerOptions struct {
+	// Title, Description, WebsiteURL and Icons describe the server to people.
+	Title, Description, WebsiteURL string
+	Icons                          []Icon
+	// Instructions tell a model how to use the server.
+	Instructions string
+	// Capabilities are declared besides those that follow from what the server
+	// has: extensions, or "tools" for a server whose first tool comes later.
+	Capabilities Capabilities
+	// Revisions are those that the server speaks. The default is all five.
+	Revisions []string
+
+	// Logger receives warnings at registration, and failures with their method,
+	// target and session, never their arguments. The default is slog.Default().
+	Logger *slog.Logger
+	// Guard, if set, decides what each caller may see and use.
+	Guard Guard
+
+	// StrictArguments turns off the lossless conversions, such as "42" to 42,
+	// that make up for how models send arguments.
+	StrictArguments bool
+	// IgnoreUnknownArguments accepts keys that a struct has no field for.
+	IgnoreUnknownArguments bool
+	// PortableSchemas lists input schemas without the keywords that some hosts
+	// refuse. They move into descriptions and are still enforced.
+	PortableSchemas bool
+	// ValidateResults checks each structured result against its output schema.
+	ValidateResults bool
+
+	// PageSize is the most entries in one page of a list. The default is 1,000.
+	PageSize int
+	// ListCache is the hint sent with lists.
+	ListCache CacheHint
+	// StateKeys protect what travels through the client between rounds of
+	// questions. The first seals and any opens, so keys can be rotated. Each
+	// needs at least 16 random bytes. The default is one random key, which
+	// does not do for replicas.
+	StateKeys [][]byte
+	Limits    Limits
+}
+
+// ErrClosed is in the error from a [Server] that has been shut down, and from a
+// [Client] that has been closed or has given up reconnecting.
+var ErrClosed = errors.New("mcp: closed")
+
+// NewServer returns a server that offers nothing yet. A fault in opts is
+// reported by [Server.Start] and by whatever serves.
+func NewServer(name, version string, opts *ServerOptions) *Server {
+	o := valueOf(opts)
+	s := &Server{
+		opts:   o,
+		limits: o.Limits.withDefaults(),
+		log:    cmp.Or(o.Logger, slog.Default()),
+		turn:   make(chan struct{}, 1),
+	}
+	s.serving, s.stopServing = context.WithCancel(context.Background())
+	s.catalog.name, s.catalog.log, s.catalog.changed = name, s.log, s.hub.listChanged
+	s.identity, _ = jsonMarshal(Implementation{name, version, o.Title, o.Description, o.WebsiteURL, o.Icons}) // strings alone
+	s.meta = jsonSet(nil, metaServer, jsonSet(jsonSet(nil, "name", jsonQuote(name)), "version", jsonQuote(version)))
+	s.sealer.keys = slices.Clone(o.StateKeys)
+	s.opts.Revisions = slices.DeleteFunc(slices.Clone(revisions), func(r string) bool {
+		return len(o.Revisions) > 0 && !slices.Contains(o.Revisions, r)
+	})
+	if err := o.check(); err != nil {
+		s.Lifespan(func(context.Context) (func(context.Context) error, error) { return nil, err })
+	}
+	s.Use()
+	return s
+}
+
+func (o *ServerOptions) check() error {
+	for _, r := range o.Revisions {
+		if !slices.Contains(revisions, r) {
+			return fmt.Errorf("ServerOptions.Revisions has %q, which is not one of %v", r, revisions)
+		}
+	}
+	for i, key := range o.StateKeys {
+		if len(key) < 16 {
+			return fmt.Errorf("ServerOptions.StateKeys[%d] has %d bytes and needs at least 16", i, len(key))
+		}
+	}
+	if err := o.Capabilities.check(); err != nil {
+		return fmt.Errorf("ServerOptions.%w", err)
+	}
+	return nil
+}
+
+// A Request is what middleware sees of a request. To change one, pass on a copy.
+type Request struct {
+	Method string // such as "tools/call"
+	// Target is the name of the tool or prompt, or the URI of the resource, as
+	// this server knows it, if the method has one. It decides where the request
+	// goes, whatever Params say.
+	Target string
+	Params json.RawMessage
+
+	scanned, scannedArgs []byte // Params as they came, and the arguments in them
+}
+
+// arguments returns the member of that name in r.Params.
+func (r *Request) arguments() ([]byte, error) {
+	params, err := r.params()
+	if r.unchanged() {
+		return r.scannedArgs, nil
+	}
+	return jsonGet(params, "arguments"), err
+}
+
+// params returns r.Params, checked again if middleware has replaced them.
+func (r *Request) params() ([]byte, error) {
+	if r.unchanged() {
+		return r.scanned, nil
+	}
+	return jsonValue(r.Params)
+}
+
+func (r *Request) unchanged() bool {
+	return len(r.Params) == len(r.scanned) && (len(r.Params) == 0 || &r.Params[0] == &r.scanned[0])
+}
+
+// A HandlerFunc answers a request with a value that encodes to the protocol's
+// result. From the server's own entries that is a [*ToolResult], a
+// [*ResourceResult] or a [*PromptResult]; what a proxy relays is a
+// json.RawMessage.
+type HandlerFunc func(context.Context, *Request) (any, error)
+
+// Middleware wraps a handler. It runs again in each round of a call that asks
+// questions, and must pass on [ErrInputRequired].
+type Middleware func(next HandlerFunc) HandlerFunc
+
+// Use adds middleware around every request, the first outermost. Where the
+// server is mounted, it wraps the requests for this server's entries.
+func (s *Server) Use(mw ...Middleware) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.middleware = append(s.middleware, mw...)
+	chain := chainOf(s.route, s.middleware)
+	s.chain.Store(&chain)
+}
+
+func chainOf(h HandlerFunc, mw []Middleware) HandlerFunc {
+	for _, wrap := range slices.Backward(mw) {
+		h = wrap(h)
+	}
+	return h
+}
+
+// Timeout returns middleware that fails a request after d and cancels its
+// context, without waiting for a handler that ignores that. Time spent by the
+// caller on questions does not count, and listening has no limit.
+func Timeout(d time.Duration) Middleware {
+	expired := fmt.Errorf("timed out after %v: %w", d, context.DeadlineExceeded)
+	return func(next HandlerFunc) HandlerFunc {
+		return func(ctx context.Context, req *Request) (any, error) {
+			if req.Method == methodListen {
+				return next(ctx, req)
+			}
+			ctx, cancel := context.WithTimeoutCause(ctx, d, expired)
+			defer cancel()
+			var result any
+			done := make(chan error, 1)
+			go func() {
+				done <- protect(func() (err error) {
+					result, err = next(ctx, req)
+					return err
+				})
+			}()
+			select {
+			case err := <-done:
+				if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
+					return result, err
+				}
+			case <-ctx.Done():
+			}
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// Lifespan adds work to do before the first request. Its context bounds the
+// starting only. The stop function, which may be nil, runs in [Server.Shutdown]
+// after the last call, in the reverse order of starting.
+func (s *Server) Lifespan(start func(context.Context) (stop func(context.Context) error, err error)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.starts = append(s.starts, start)
+	s.started.Store(false)
+}
+
+// Start runs the lifespans that have not yet run, those of mounted servers
+// first. Serving calls it, so call it only to learn of a failure before the
+// first HTTP request does. After a failure it goes on, when called again, from
+// the lifespan that failed; Shutdown stops those that did start.
+func (s *Server) Start(ctx context.Context) error {
+	if s.started.Load() {
+		return nil
+	}
+	if err := s.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer func() { <-s.turn }()
+	if s.serving.Err() != nil {
+		return ErrClosed
+	}
+	for _, src := range s.catalog.sourceList() {
+		if err := src.start(ctx); err != nil {
+			return err
+		}
+	}
+	for {
+		s.mu.Lock()
+		starts := s.starts
+		s.started.Store(len(starts) == 0)
+		s.mu.Unlock()
+		if len(starts) == 0 {
+			return nil
+		}
+		stop, err := starts[0](ctx)
+		if err != nil {
+			return fmt.Errorf("mcp: starting server %q: %w", s.catalog.name, err)
+		}
+		if stop != nil {
+			s.stops = append(s.stops, stop)
+		}
+		s.mu.Lock()
+		s.starts = s.starts[1:]
+		s.mu.Unlock()
+	}
+}
+
+// takeTurn waits for the right to start or stop. A free turn is taken even if
+// ctx has ended.
+func (s *Server) takeTurn(ctx context.Context) error {
+	select {
+	case s.turn <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case s.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// Shutdown refuses new requests, ends listening streams, and waits for running
+// calls until ctx ends, when it cancels them and returns ctx's error. Either
+// way it then closes every connection and session, stops the lifespans, and
+// shuts down each mounted server that has no other parent.
+//
+// It does not close an http.Server: call it before that server's own Shutdown,
+// which would wait for the streams for ever.
+func (s *Server) Shutdown(ctx context.Context) error {
+	s.mu.Lock()
+	idle := s.work.close()
+	s.stopServing()
+	s.started.Store(false)
+	s.mu.Unlock()
+
+	var errs []error
+	if !await(ctx, idle) {
+		s.work.abort(errShuttingDown)
+		errs = append(errs, ctx.Err())
+	}
+	s.mu.Lock()
+	closers := s.closers
+	s.closers = nil
+	s.mu.Unlock()
+	for _, closer := range closers {
+		closer()
+	}
+	s.hub.stop()
+
+	if err := s.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer func() { <-s.turn }()
+	for _, stop := range slices.Backward(s.stops) {
+		errs = append(errs, stop(ctx))
+	}
+	s.stops = nil
+	for _, src := range slices.Backward(s.catalog.sourceList()) {
+		errs = append(errs, src.stop(ctx))
+	}
+	return errors.Join(errs...)
+}
+
+var errShuttingDown = &Error{Code: CodeInternalError, Message: "the server is shutting down"}
+
+// atShutdown has fn run once the last call has ended.
+func (s *Server) atShutdown(fn func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closers = append(s.closers, fn)
+}
+
+// ResourceUpdated tells the clients that subscribe to uri, here or through a
+// mount, that its contents have changed. It never waits for them.
+func (s *Server) ResourceUpdated(uri string) { s.hub.updated(uri) }
+
+// Remove takes away the server's own tool or prompt of that name, or its
+// resource or template of that URI, and reports whether there was one.
+// Running calls finish.
+func (s *Server) Remove(kind Kind, name string) bool {
+	return kind.valid() && s.catalog.remove(kind, name)
+}
