@@ -1,0 +1,88 @@
+package mcp
+
+// This file writes event streams, for Streamable HTTP and for legacy SSE.
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+	"time"
+)
+
+// An sseWriter is an HTTP response that becomes an event stream with its first
+// write. Any goroutine may write, until the handler calls finish.
+type sseWriter struct {
+	w      http.ResponseWriter
+	limits *Limits
+	hangUp func() // if not nil, called when a write fails
+
+	mu     sync.Mutex
+	opened bool
+	err    error // sticky
+}
+
+// write sends whole events, or only the headers if there are none. Each write
+// has its own deadline, in place of the server's for the whole response.
+func (s *sseWriter) write(events []byte) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err != nil {
+		return s.err
+	}
+	if !s.opened {
+		s.opened = true
+		s.w.Header().Set("Content-Type", mimeEvents)
+		s.w.Header().Set("Cache-Control", "no-cache, no-transform")
+		s.w.Header().Set("X-Accel-Buffering", "no")
+	}
+	// A wrapped writer may lack deadlines, and then does without.
+	rc := http.NewResponseController(s.w)
+	_ = rc.SetWriteDeadline(time.Now().Add(s.limits.WriteTimeout))
+	if _, s.err = s.w.Write(events); s.err == nil {
+		// One that cannot flush still delivers a call's events, at its end.
+		if err := rc.Flush(); !errors.Is(err, http.ErrNotSupported) || s.hangUp != nil {
+			s.err = err
+		}
+	}
+	if s.err == nil {
+		_ = rc.SetWriteDeadline(time.Time{}) // HTTP/2 enforces it even between writes
+	} else if s.hangUp != nil {
+		s.hangUp()
+	}
+	return s.err
+}
+
+// send writes messages as events without ids.
+func (s *sseWriter) send(msgs ...[]byte) error {
+	events := newBuffer()
+	defer events.free()
+	for _, msg := range msgs {
+		events.b = appendEvent(events.b, msg)
+	}
+	return s.write(events.b)
+}
+
+func appendEvent(dst, msg []byte) []byte {
+	return append(appendOneLine(append(dst, "event: message\ndata: "...), msg), "\n\n"...)
+}
+
+// ping keeps proxies from closing the stream, and finds out if it is dead.
+func (s *sseWriter) ping() error { return s.write([]byte(":\n\n")) }
+
+// hold keeps the stream alive until ctx ends.
+func (s *sseWriter) hold(ctx context.Context) {
+	for sleep(ctx, s.limits.KeepAlive) && s.ping() == nil {
+	}
+}
+
+// finish refuses further writes, and reports whether there have been any.
+func (s *sseWriter) finish() (opened bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.err == nil {
+		s.err = net.ErrClosed
+	}
+	return s.opened
+}
