@@ -1,0 +1,232 @@
+package mcp
+
+// This file answers a server's questions, which come as requests in the session
+// era and inside results in the stateless one.
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+)
+
+// capabilities returns what the client declares in a revision.
+func (c *Client) capabilities(r revision) []byte {
+	o, declared := &c.opts, []byte("{")
+	if o.Elicit != nil && r.hasElicitation() {
+		declared = jsonAppendMember(declared, "elicitation", []byte(`{"form":{}}`))
+	}
+	if o.Sample != nil {
+		declared = jsonAppendMember(declared, "sampling", []byte(`{}`))
+	}
+	if roots := []byte(`{"listChanged":true}`); o.Roots != nil || o.RootsFunc != nil {
+		if r.stateless() {
+			roots = []byte(`{}`)
+		}
+		declared = jsonAppendMember(declared, "roots", roots)
+	}
+	return o.Capabilities.over(append(declared, '}'))
+}
+
+// SetRoots replaces the roots given in [ClientOptions], and tells a server that
+// wants to know. With a RootsFunc it only tells.
+func (c *Client) SetRoots(ctx context.Context, roots ...Root) error {
+	if c.opts.Roots == nil && c.opts.RootsFunc == nil {
+		return errors.New("mcp: the client has not declared roots: set ClientOptions.Roots, even if empty")
+	}
+	c.mu.Lock()
+	c.roots = slices.Clone(roots)
+	c.mu.Unlock()
+	l, err := c.awaitLink(ctx)
+	if err != nil || l.revision.stateless() {
+		return err
+	}
+	return l.send(ctx, encodeRequest(nil, noteRootsChanged, nil))
+}
+
+// A callbackReceiver hands what the server sends to the program's functions.
+type callbackReceiver struct{ *Client }
+
+func (c callbackReceiver) answer(ctx context.Context, q question) ([]byte, error) {
+	var result any
+	err := protect(func() (err error) {
+		result, err = c.consult(ctx, q)
+		return err
+	})
+	if p, ok := errorAs[*panicError](err); ok {
+		c.log.Error("answering function panicked", "method", q.method, "panic", p.value, "stack", string(p.stack))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return jsonMarshal(result)
+}
+
+func (c *Client) consult(ctx context.Context, q question) (any, error) {
+	o := &c.opts
+	if path, _ := revision(RevisionStateless).needs(q.method, q.params); len(path) > 1 && declares(c.declared, path[0]) && !canAnswer(c.declared, path...) {
+		return nil, rpcErrorf(CodeInvalidParams, "%v", capabilityError(path))
+	}
+	switch {
+	case q.method == methodElicit && o.Elicit != nil:
+		result, err := answerWith(ctx, q, o.Elicit)
+		if err != nil {
+			return nil, err
+		}
+		filled := *result
+		if schema := jsonGet(q.params, "requestedSchema"); schema != nil && filled.Action == "accept" {
+			if filled.Content, err = jsonValue(filled.Content); err != nil {
+				return nil, err
+			}
+			for name, property := range jsonMembers(jsonGet(schema, "properties")) {
+				if jsonGet(filled.Content, string(name)) == nil {
+					filled.Content = jsonSet(filled.Content, string(name), jsonGet(property, "default"))
+				}
+			}
+		}
+		return filled, nil
+	case q.method == methodSample && o.Sample != nil:
+		result, err := answerWith(ctx, q, o.Sample)
+		if err != nil {
+			return nil, err
+		}
+		filled := *result
+		filled.Role, filled.Model = cmp.Or(filled.Role, "assistant"), cmp.Or(filled.Model, "unknown")
+		return filled, nil
+	case q.method == methodRoots && o.RootsFunc != nil:
+		roots, err := o.RootsFunc(ctx)
+		return rootsResult{orEmpty(roots)}, err
+	case q.method == methodRoots && o.Roots != nil:
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		return rootsResult{orEmpty(c.roots)}, nil
+	}
+	return nil, rpcErrorf(CodeMethodNotFound, "this client does not answer %q", clip(q.method))
+}
+
+func answerWith[P, R any](ctx context.Context, q question, fn func(context.Context, P) (*R, error)) (*R, error) {
+	var params P
+	if err := json.Unmarshal(q.params, &params); err != nil {
+		return nil, rpcErrorf(CodeInvalidParams, "malformed %s: %v", q.method, err)
+	}
+	result, err := fn(ctx, params)
+	if err == nil && result == nil {
+		err = errNilResult
+	}
+	return result, err
+}
+
+// answerAll answers the inputRequests of a result, all at once.
+func (c *Client) answerAll(ctx context.Context, requests []byte) ([]byte, error) {
+	questions := parseQuestions(requests)
+	if len(questions) > c.limits.Calls {
+		return nil, fmt.Errorf("mcp: the server asked %d questions at once: the limit is %d (Limits.Calls)", len(questions), c.limits.Calls)
+	}
+	if len(questions) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(c.ctx, func() { cancel(ErrClosed) })()
+	var mu sync.Mutex
+	var answering sync.WaitGroup
+	responses := []byte("{")
+	for key, q := range questions {
+		answering.Go(func() {
+			answer, err := c.ordinary.answer(ctx, q)
+			if err != nil {
+				cancel(fmt.Errorf("mcp: answering %s: %w", clip(q.method), err))
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			responses = jsonAppendMember(responses, key, answer)
+		})
+	}
+	answering.Wait()
+	return append(responses, '}'), context.Cause(ctx)
+}
+
+func parseQuestions(inputRequests []byte) map[string]question {
+	questions := map[string]question{}
+	for key, request := range jsonMembers(inputRequests) {
+		questions[string(key)] = question{jsonString(jsonGet(request, "method")), jsonGet(request, "params")}
+	}
+	return questions
+}
+
+// serveQuestion answers a request from the server, on a goroutine of its own.
+func (l *link) serveQuestion(m *message, f *flight) {
+	c, key := l.client, idKey(m.id)
+	var r receiver
+	parent := c.ctx
+	if m.method != methodPing {
+		parent, r = l.receiverFor(m, f)
+	}
+	ctx, cancel := context.WithCancel(parent)
+	l.mu.Lock()
+	full := len(l.questions) >= c.limits.Calls || l.questions[key] != nil
+	if !full {
+		l.questions[key] = cancel
+	}
+	l.mu.Unlock()
+	if full {
+		cancel()
+		l.reply(m.id, nil, rpcErrorf(CodeInternalError, "too many requests in flight, or this id is: the limit is %d (Limits.Calls)", c.limits.Calls))
+		return
+	}
+	go func() {
+		defer cancel()
+		defer context.AfterFunc(l.rpc.ctx, cancel)()
+		result, err := []byte("{}"), error(nil)
+		if r != nil {
+			c.answering.Add(1)
+			result, err = r.answer(ctx, question{m.method, m.params})
+			c.answered.Store(time.Now().UnixNano())
+			c.answering.Add(-1)
+		} else if m.method != methodPing {
+			err = rpcErrorf(codeInvalidRequest, "the gateway cannot tell which of its callers this question is for")
+		}
+		l.mu.Lock()
+		withdrawn := l.questions[key] == nil
+		delete(l.questions, key)
+		l.mu.Unlock()
+		if !withdrawn {
+			l.reply(m.id, result, err)
+		}
+	}()
+}
+
+func (l *link) reply(id, result []byte, err error) {
+	data := append(jsonAppendMember(appendMessageStart(nil, id), "result", result), '}')
+	if err == nil && len(data) > l.rpc.limits.MessageBytes {
+		err = l.rpc.limits.tooLarge()
+	}
+	if e, ok := ownError(err); ok {
+		data = appendError(nil, id, e)
+	} else if err != nil {
+		data = appendError(nil, id, &Error{Code: CodeInternalError, Message: err.Error()})
+	}
+	ctx, cancel := context.WithTimeout(l.rpc.ctx, l.rpc.limits.WriteTimeout)
+	defer cancel()
+	if err := l.send(ctx, data); err != nil && l.rpc.ctx.Err() == nil {
+		l.client.log.Warn("could not answer the server", "error", err)
+	}
+}
+
+// cancelled takes the server's withdrawal of a question or, in the stateless
+// era, where it asks none, its end to a subscription.
+func (l *link) cancelled(id []byte) {
+	l.mu.Lock()
+	cancel := l.questions[idKey(id)]
+	delete(l.questions, idKey(id))
+	l.mu.Unlock()
+	if cancel != nil {
+		cancel()
+	} else if f := l.flights.get(id); f != nil && f.method == methodListen {
+		l.receive(&message{id: id, isReply: true, result: []byte("{}")}, nil)
+	}
+}

@@ -1,0 +1,288 @@
+package mcp
+
+// This file is what the clients of the three HTTP transports share.
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+)
+
+// An HTTPTransport reaches a server over Streamable HTTP, WebSocket or legacy
+// SSE. Its fields must not change once it is in use.
+type HTTPTransport struct {
+	URL string
+	// Transport, if set, is the one to use. By default a ws or wss URL means
+	// WebSocket, and any other Streamable HTTP or, if that is refused, legacy SSE.
+	Transport string
+	// HTTPClient makes the requests, WebSocket handshakes included. Its Timeout
+	// is not applied, since streams are long; see [ClientOptions.Timeout].
+	// Redirects to another origin are not followed.
+	HTTPClient *http.Client
+	// Header is sent with every request.
+	Header http.Header
+}
+
+// URL returns the transport to the server at a ws, wss, http or https URL.
+func URL(url string) *HTTPTransport { return &HTTPTransport{URL: url} }
+
+// String returns the URL without the parts that may be secret.
+func (t *HTTPTransport) String() string {
+	u, err := url.Parse(t.URL)
+	if err != nil {
+		return "an invalid URL"
+	}
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
+}
+
+// Dial opens a connection. For Streamable HTTP that takes no request.
+func (t *HTTPTransport) Dial(ctx context.Context) (Conn, error) {
+	u, err := url.Parse(t.URL)
+	if err != nil || u.Host == "" {
+		return nil, fmt.Errorf("%v is not an absolute URL", t)
+	}
+	transport := t.Transport
+	switch u.Scheme {
+	case "ws", "wss":
+		u.Scheme, transport = "http"+u.Scheme[2:], cmp.Or(transport, TransportWebSocket)
+	case "http", "https":
+	default:
+		return nil, fmt.Errorf("%v is not a ws, wss, http or https URL", t)
+	}
+	p := newHTTPPeer(ctx, t, u)
+	switch transport {
+	case "", TransportStreamable:
+		return newStreamableConn(p, transport == ""), nil
+	case TransportSSE:
+		return dialSSE(ctx, p)
+	case TransportWebSocket:
+		defer p.cancel(nil)
+		conn, err := wsDial(p.request(ctx, http.MethodGet, u, nil), p.do, p.limits)
+		if err != nil {
+			return nil, err
+		}
+		return conn, nil
+	}
+	p.cancel(nil)
+	return nil, fmt.Errorf("HTTPTransport.Transport is %q, which is not an HTTP transport", transport)
+}
+
+// An HTTPError is a response with a status of failure. If its body is a
+// JSON-RPC error, errors.As finds that as an [*Error] too.
+type HTTPError struct {
+	StatusCode int
+	Header     http.Header
+	Body       []byte // up to 64 KiB
+
+	protocol error
+}
+
+// Error gives the status and what the server said.
+func (e *HTTPError) Error() string {
+	detail := clip(strings.TrimSpace(string(e.Body)))
+	if e.protocol != nil {
+		detail = e.protocol.Error()
+	}
+	return strings.TrimSuffix(fmt.Sprintf("HTTP %d %s: %s", e.StatusCode, http.StatusText(e.StatusCode), detail), ": ")
+}
+
+// Unwrap returns the JSON-RPC error, if there is one.
+func (e *HTTPError) Unwrap() error { return e.protocol }
+
+// httpStatus returns the status of the response that err is about, or 0.
+func httpStatus(err error) int {
+	if e, ok := errorAs[*HTTPError](err); ok {
+		return e.StatusCode
+	}
+	return 0
+}
+
+// Under credentialsKey a context has a func() http.Header, by which a proxy adds
+// to the requests of one call or, in the context of Dial, of one connection.
+type credentialsKey struct{}
+
+// An httpPeer makes the requests of one connection, and holds the messages that
+// Read has yet to return.
+type httpPeer struct {
+	url         *url.URL
+	client      http.Client
+	header      http.Header
+	credentials func() http.Header // or nil
+	limits      *Limits
+
+	ctx    context.Context // ends with the connection
+	cancel context.CancelCauseFunc
+	tasks  taskGroup
+	inbox  chan received
+}
+
+type received struct {
+	data []byte
+	err  error
+}
+
+// sharedHTTPTransport keeps enough idle connections for concurrent calls, where
+// http.DefaultTransport keeps two.
+var sharedHTTPTransport = sync.OnceValue(func() http.RoundTripper {
+	t, ok := http.DefaultTransport.(*http.Transport)
+	if !ok {
+		return http.DefaultTransport
+	}
+	t = t.Clone()
+	t.MaxIdleConns, t.MaxIdleConnsPerHost = 1024, 256
+	return t
+})
+
+func newHTTPPeer(ctx context.Context, t *HTTPTransport, u *url.URL) *httpPeer {
+	p := &httpPeer{url: u, client: valueOf(t.HTTPClient), header: http.Header{}, limits: limitsFrom(ctx), inbox: make(chan received)}
+	for name, values := range t.Header {
+		p.header[http.CanonicalHeaderKey(name)] = values
+	}
+	p.credentials, _ = ctx.Value(credentialsKey{}).(func() http.Header)
+	p.ctx, p.cancel = context.WithCancelCause(context.Background())
+	if t.HTTPClient == nil {
+		p.client.Transport = sharedHTTPTransport()
+	}
+	check := p.client.CheckRedirect
+	p.client.Timeout = 0
+	p.client.CheckRedirect = func(req *http.Request, via []*http.Request) error {
+		if !sameOrigin(req.URL, u) || req.Method != via[0].Method || len(via) > 10 {
+			return fmt.Errorf("not following a redirect to %v", URL(req.URL.String()))
+		}
+		if check != nil {
+			return check(req, via)
+		}
+		return nil
+	}
+	return p
+}
+
+func sameOrigin(a, b *url.URL) bool {
+	port := func(u *url.URL) string {
+		if u.Scheme == "https" {
+			return cmp.Or(u.Port(), "443")
+		}
+		return cmp.Or(u.Port(), "80")
+	}
+	return a.Scheme == b.Scheme && strings.EqualFold(a.Hostname(), b.Hostname()) && port(a) == port(b)
+}
+
+// request returns a request with the transport's headers. A body is JSON.
+func (p *httpPeer) request(ctx context.Context, method string, u *url.URL, body []byte) *http.Request {
+	req := (&http.Request{Method: method, URL: u, Header: make(http.Header, len(p.header)+6), Host: headerValue(p.header, "Host")}).WithContext(ctx)
+	maps.Copy(req.Header, p.header)
+	credentials, ok := ctx.Value(credentialsKey{}).(func() http.Header)
+	if !ok {
+		credentials = p.credentials
+	}
+	if credentials != nil {
+		for name, values := range credentials() {
+			req.Header[http.CanonicalHeaderKey(name)] = values
+		}
+	}
+	if body != nil {
+		req.Header["Content-Type"], req.ContentLength = []string{mimeJSON}, int64(len(body))
+		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+		req.Body, _ = req.GetBody()
+	}
+	return req
+}
+
+// do returns a response of success, or an error that holds no secret of the URL's.
+func (p *httpPeer) do(req *http.Request) (*http.Response, error) {
+	resp, err := p.client.Do(req)
+	if failure, ok := errorAs[*url.Error](err); ok {
+		failure.URL = URL(failure.URL).String()
+	}
+	if err != nil || resp.StatusCode < 300 {
+		return resp, err
+	}
+	defer resp.Body.Close()
+	failure := &HTTPError{StatusCode: resp.StatusCode, Header: resp.Header}
+	failure.Body, _ = io.ReadAll(io.LimitReader(resp.Body, 64<<10)) // what arrives only explains the status
+	if m := parseMessage(failure.Body, p.limits); m.fault == nil && m.err != nil {
+		failure.protocol = remoteError{m.err}
+	}
+	return nil, failure
+}
+
+// post sends a message to which no reply comes in the response.
+func (p *httpPeer) post(req *http.Request) error {
+	resp, err := p.do(req)
+	if err == nil {
+		discard(resp)
+	}
+	return err
+}
+
+// discard closes a response so that, if it was about to end, its connection can
+// be used again.
+func discard(resp *http.Response) {
+	if resp.ContentLength != 0 {
+		defer time.AfterFunc(50*time.Millisecond, func() { resp.Body.Close() }).Stop()
+		_, _ = io.CopyN(io.Discard, resp.Body, 4<<10)
+	}
+	resp.Body.Close()
+}
+
+// openEvents makes a GET for an event stream.
+func (p *httpPeer) openEvents(req *http.Request) (*http.Response, error) {
+	req.Header.Set("Accept", mimeEvents)
+	resp, err := p.do(req)
+	if err == nil && mediaType(resp.Header) != mimeEvents {
+		resp.Body.Close()
+		return nil, fmt.Errorf("%w: it is %q", errNotEvents, clip(resp.Header.Get("Content-Type")))
+	}
+	return resp, err
+}
+
+var errNotEvents = errors.New("the response is not an event stream")
+
+// interrupted marks the failure of a POST as one after which it may have run,
+// unless the server refused it or was never reached.
+func interrupted(err error) error {
+	if op, ok := errorAs[*net.OpError](err); ok && (op.Op == "dial" || op.Op == "proxyconnect") || httpStatus(err) != 0 {
+		return err
+	}
+	return fmt.Errorf("%w: %w", ErrInterrupted, err)
+}
+
+// deliver hands Read a message, or the failure of one request.
+func (p *httpPeer) deliver(data []byte, err error) {
+	select {
+	case p.inbox <- received{data, err}:
+	case <-p.ctx.Done():
+	}
+}
+
+func (p *httpPeer) Read(context.Context) ([]byte, error) {
+	select {
+	case r := <-p.inbox:
+		return r.data, r.err
+	case <-p.ctx.Done():
+		return nil, context.Cause(p.ctx)
+	}
+}
+
+func (p *httpPeer) Close() error {
+	p.cancel(io.EOF)
+	<-p.tasks.close()
+	return nil
+}
+
+// sibling returns a peer for another connection to the same server.
+func (p *httpPeer) sibling() *httpPeer {
+	s := &httpPeer{url: p.url, client: p.client, header: p.header, credentials: p.credentials, limits: p.limits, inbox: make(chan received)}
+	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	return s
+}

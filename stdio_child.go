@@ -1,0 +1,179 @@
+package mcp
+
+// This file runs a server as a child process, and ends it with all that it has started.
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// A StdioTransport runs a server as a child process, anew for each connection.
+// Its fields must not change once it is in use.
+//
+// Closing the connection closes the child's input, waits two seconds, and then
+// terminates and finally kills its process group. If the child dies, the error
+// has its exit status and the end of its standard error.
+type StdioTransport struct {
+	Command string // looked up as by exec.Command; no shell is involved
+	Args    []string
+	Dir     string
+	// Env holds "NAME=value" pairs, added to a base of the variables that
+	// programs need in order to run, such as PATH, HOME, TMPDIR and LANG.
+	Env []string
+	// InheritEnv makes the base this process's whole environment, secrets included.
+	InheritEnv bool
+	// Stderr, if set, gets a copy of the child's standard error.
+	Stderr io.Writer
+}
+
+// Command returns the transport that runs a program with the given arguments.
+func Command(name string, args ...string) *StdioTransport {
+	return &StdioTransport{Command: name, Args: args}
+}
+
+// String returns the command without its arguments, which may be secret.
+func (t *StdioTransport) String() string { return t.Command }
+
+// childEnv is the base of a child's environment, on Unix and on Windows.
+const childEnv = "HOME LANG LC_ALL LOGNAME PATH SHELL TERM TMPDIR TZ USER " +
+	"APPDATA COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA PATHEXT PROCESSOR_ARCHITECTURE PROGRAMFILES " +
+	"SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE WINDIR"
+
+func (t *StdioTransport) environment() []string {
+	env, base := os.Environ(), strings.Fields(childEnv)
+	if !t.InheritEnv {
+		env = slices.DeleteFunc(env, func(pair string) bool {
+			name, _, _ := strings.Cut(pair, "=")
+			if runtime.GOOS == "windows" {
+				name = strings.ToUpper(name)
+			}
+			return !slices.Contains(base, name)
+		})
+	}
+	return append(orEmpty(env), t.Env...)
+}
+
+const (
+	// childGrace is how long a child has to exit after each request that it do so.
+	childGrace = 2 * time.Second
+	// childLinger is how long the pipes of a dead child may stay quiet and open.
+	childLinger = 250 * time.Millisecond
+)
+
+// Dial starts the child.
+func (t *StdioTransport) Dial(context.Context) (Conn, error) {
+	// These pipes, unlike exec's, stay open after Wait, until all has been read.
+	childIn, in, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer childIn.Close()
+	out, childOut, err := os.Pipe()
+	if err != nil {
+		in.Close()
+		return nil, err
+	}
+	defer childOut.Close()
+	c := &childConn{lineConn: newLineConn(out, in), in: in, cmd: exec.Command(t.Command, t.Args...), exited: make(chan struct{})}
+	c.stderr.copy = t.Stderr
+	c.cmd.Dir, c.cmd.Env, c.cmd.WaitDelay = t.Dir, t.environment(), childLinger
+	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = childIn, childOut, &c.stderr
+	setProcessGroup(c.cmd)
+	if err := c.cmd.Start(); err != nil {
+		_ = c.lineConn.Close()
+		return nil, err
+	}
+	go func() {
+		_ = c.cmd.Wait() // the status is in ProcessState
+		signalGroup(c.cmd.Process, true)
+		close(c.exited)
+		// What has left the group may hold the pipe, and keep its end from being seen.
+		time.AfterFunc(childLinger, func() { out.Close() })
+	}()
+	return c, nil
+}
+
+type childConn struct {
+	*lineConn
+	in     *os.File
+	cmd    *exec.Cmd
+	stderr stderrTail
+	exited chan struct{} // closed when the child is reaped and its group killed
+}
+
+func (c *childConn) Read(ctx context.Context) ([]byte, error) {
+	line, err := c.lineConn.Read(ctx)
+	if _, skipped := errorAs[*outline](err); err != nil && !skipped {
+		err = c.explain(errors.New("it closed its standard output"))
+	}
+	return line, err
+}
+
+func (c *childConn) Write(ctx context.Context, msg []byte) error {
+	return c.writeLines(ctx, append(appendOneLine(nil, msg), '\n'))
+}
+
+func (c *childConn) writeLines(ctx context.Context, lines []byte) error {
+	if err := c.lineConn.writeLines(ctx, lines); err != nil {
+		sleep(ctx, childLinger) // lets Read deliver the child's last words first
+		return c.explain(err)
+	}
+	return nil
+}
+
+// explain returns the error for a pipe that has failed.
+func (c *childConn) explain(cause error) error {
+	if awaitFor(2*childLinger, c.exited) {
+		cause = errors.New(c.cmd.ProcessState.String())
+	}
+	return fmt.Errorf("%s ended: %w; standard error: %s", c.cmd.Args[0], cause, cmp.Or(c.stderr.String(), "none"))
+}
+
+func (c *childConn) Close() error {
+	c.in.Close()
+	for _, kill := range [...]bool{false, true} {
+		if !awaitFor(childGrace, c.exited) {
+			signalGroup(c.cmd.Process, kill)
+		}
+	}
+	awaitFor(childGrace, c.exited)
+	_ = c.lineConn.Close() // the input is closed already
+	return nil
+}
+
+// A stderrTail drains a child's standard error and keeps the end.
+type stderrTail struct {
+	copy io.Writer
+
+	mu   sync.Mutex
+	tail []byte
+}
+
+func (s *stderrTail) Write(p []byte) (int, error) {
+	const keep = 2 << 10
+	s.mu.Lock()
+	s.tail = append(s.tail, p[max(0, len(p)-keep):]...)
+	s.tail = s.tail[max(0, len(s.tail)-keep):]
+	s.mu.Unlock()
+	if s.copy != nil {
+		_, _ = s.copy.Write(p) // the draining must go on
+	}
+	return len(p), nil
+}
+
+func (s *stderrTail) String() string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return string(bytes.TrimSpace(bytes.ToValidUTF8(s.tail, nil)))
+}

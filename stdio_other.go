@@ -1,0 +1,23 @@
+//go:build !unix
+
+package mcp
+
+// This file ends a child where there are no process groups to signal.
+
+import (
+	"os"
+	"os/exec"
+	"strconv"
+)
+
+func setProcessGroup(*exec.Cmd) {}
+
+// signalGroup has taskkill end a living child's tree, and then kills the child
+// itself. It cannot find the descendants of a child that has already exited.
+func signalGroup(p *os.Process, kill bool) {
+	if kill {
+		_ = p.Kill() // it may have exited
+	} else {
+		_ = exec.Command("taskkill", "/T", "/F", "/PID", strconv.Itoa(p.Pid)).Run() // the kill follows
+	}
+}

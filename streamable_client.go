@@ -1,0 +1,256 @@
+package mcp
+
+// This file is the client's side of Streamable HTTP, in both eras.
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"sync"
+	"time"
+)
+
+type streamableConn struct {
+	*httpPeer
+	mayFallBack bool
+	listened    chan struct{} // closed after the first GET
+
+	mu                sync.Mutex
+	session, revision string // from the reply to initialize
+}
+
+func newStreamableConn(p *httpPeer, mayFallBack bool) *streamableConn {
+	return &streamableConn{httpPeer: p, mayFallBack: mayFallBack, listened: make(chan struct{})}
+}
+
+// sessionRequest returns a request with the session's headers, if there is one.
+func (c *streamableConn) sessionRequest(ctx context.Context, method string, body []byte) *http.Request {
+	req := c.request(ctx, method, c.url, body)
+	req.Header["Accept"] = []string{mimeJSON + ", " + mimeEvents}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.session != "" {
+		req.Header[headerSession] = []string{c.session}
+	}
+	if c.revision != "" {
+		req.Header[headerRevision] = []string{c.revision}
+	}
+	return req
+}
+
+func (c *streamableConn) exchange(ctx context.Context, data []byte, m *message, header http.Header, receive func(*message)) (*message, error) {
+	req := c.sessionRequest(ctx, http.MethodPost, data)
+	maps.Copy(req.Header, header)
+	stateless := req.Header[headerRevision] == nil && m.method != methodInitialize
+	if stateless {
+		req.Header[headerRevision], req.Header[headerMethod] = []string{RevisionStateless}, []string{m.method}
+		if runsHandler(m.method) {
+			req.Header[headerName] = []string{encodeHeader(jsonString(jsonGet(m.params, kinds[targetKind(m.method)].key)))}
+		}
+	}
+	resp, err := c.do(req)
+	switch status, code := httpStatus(err), remoteCode(err); {
+	case status == http.StatusNotFound && req.Header[headerSession] != nil:
+		return nil, fmt.Errorf("%w: %w", errSessionLost, err)
+	case status == http.StatusBadRequest && stateless && code != CodeInvalidParams && code != codeHeaderMismatch && code != codeMissingCapability && code != codeParseError:
+		return nil, eraDoubt{err}
+	case err != nil:
+		return nil, interrupted(err)
+	}
+	if m.method == methodInitialize {
+		c.mu.Lock()
+		c.session = resp.Header.Get(headerSession)
+		c.mu.Unlock()
+	}
+	var reply *message
+	var take func(*message) bool
+	take = func(got *message) bool {
+		for _, got := range got.batch {
+			take(got)
+		}
+		// In this response, a reply or a fault that has no id can only be ours.
+		if got.isReply && (got.id == nil || bytes.Equal(got.id, m.id)) {
+			reply = got
+		} else if got.batch == nil {
+			receive(got)
+		}
+		return reply == nil
+	}
+	if mediaType(resp.Header) == mimeEvents {
+		err = c.follow(ctx, resp, !stateless, func(data []byte) bool { return take(parseMessage(data, c.limits)) })
+	} else {
+		err = c.readReply(resp, take)
+	}
+	if reply == nil {
+		return nil, cmp.Or(err, errors.New("mcp: the response holds no reply to the request"))
+	}
+	if m.method == methodInitialize {
+		c.mu.Lock()
+		c.revision = jsonString(jsonGet(reply.result, "protocolVersion"))
+		c.mu.Unlock()
+	}
+	return reply, nil
+}
+
+func (c *streamableConn) readReply(resp *http.Response, take func(*message) bool) error {
+	defer resp.Body.Close()
+	data, err := readBody(resp.Body, resp.ContentLength, c.limits)
+	if errors.Is(err, errTooLarge) {
+		return fmt.Errorf("mcp: the reply: %w", err)
+	} else if err != nil {
+		return interrupted(err)
+	}
+	m := parseMessage(data, c.limits)
+	if m.fault != nil && !m.isReply {
+		return fmt.Errorf("mcp: the response, HTTP %d of type %q, is no reply: %s", resp.StatusCode, clip(mediaType(resp.Header)), m.fault.Message)
+	}
+	take(m)
+	return nil
+}
+
+// resumeAttempts is how often in a row taking up a broken stream may fail.
+const resumeAttempts = 5
+
+// follow reads a request's events until take returns false, resuming the stream
+// where it breaks if it can.
+func (c *streamableConn) follow(ctx context.Context, resp *http.Response, resumable bool, take func([]byte) bool) error {
+	var at streamPosition
+	err := c.readEvents(resp, &at, take)
+	for failures := 0; err != nil && !errors.Is(err, errTooLarge); failures++ {
+		status := httpStatus(err)
+		if !resumable || at.lastID == "" || failures == resumeAttempts || 0 < status && status < 500 || !sleep(ctx, at.delay(failures)) {
+			return fmt.Errorf("%w: the stream ended before the reply: %w", ErrInterrupted, err)
+		}
+		if resp, err = c.openStream(ctx, at); err == nil {
+			failures, err = -1, c.readEvents(resp, &at, take)
+		}
+	}
+	return err
+}
+
+// A streamPosition is where and when to take up a stream again.
+type streamPosition struct {
+	lastID string
+	retry  time.Duration
+}
+
+func (at streamPosition) delay(failures int) time.Duration {
+	return max(at.retry, Backoff{}.delay(failures))
+}
+
+func (c *streamableConn) openStream(ctx context.Context, at streamPosition) (*http.Response, error) {
+	req := c.sessionRequest(ctx, http.MethodGet, nil)
+	if at.lastID != "" {
+		req.Header.Set(headerLastID, at.lastID)
+	}
+	return c.openEvents(req)
+}
+
+// readEvents reads and closes one response. It returns nil if take ended it.
+func (c *streamableConn) readEvents(resp *http.Response, at *streamPosition, take func([]byte) bool) error {
+	events := newSSEReader(resp.Body, c.limits)
+	events.lastID, events.retry = at.lastID, at.retry
+	for {
+		event, err := events.next()
+		*at = streamPosition{events.lastID, events.retry}
+		if err != nil {
+			resp.Body.Close()
+			return err
+		}
+		if event.name == "message" && !take(event.data) {
+			discard(resp)
+			return nil
+		}
+	}
+}
+
+// listen keeps the standalone stream open. Only the loss of a session that it
+// has once served affects the connection.
+func (c *streamableConn) listen() {
+	first := sync.OnceFunc(func() { close(c.listened) })
+	defer first()
+	var at streamPosition
+	for failures, served := 0, false; ; failures++ {
+		resp, err := c.openStream(c.ctx, at)
+		first()
+		switch status := httpStatus(err); {
+		case err == nil:
+			failures, served = 0, true
+			if errors.Is(c.readEvents(resp, &at, func(data []byte) bool { c.deliver(data, nil); return true }), errTooLarge) {
+				at.lastID = ""
+				c.deliver(nil, new(outline))
+			}
+		case status == http.StatusNotFound && served:
+			c.cancel(errSessionLost)
+		case 0 < status && status < 500 && at.lastID != "":
+			at.lastID = ""
+		case errors.Is(err, errNotEvents), 0 < status && status < 500 && status != http.StatusConflict && status != http.StatusTooManyRequests:
+			return
+		}
+		if !sleep(c.ctx, at.delay(failures)) {
+			return
+		}
+	}
+}
+
+func (c *streamableConn) listening() <-chan struct{} { return c.listened }
+
+// Write posts a notification or a reply and waits for the status. A request
+// comes this way only if the Conn is wrapped, and its response goes to Read.
+func (c *streamableConn) Write(ctx context.Context, data []byte) error {
+	data = bytes.Clone(data)
+	m := parseMessage(data, c.limits)
+	if m.isRequest() {
+		c.tasks.spawn(func() {
+			reply, err := c.exchange(c.ctx, data, m, nil, func(m *message) { c.deliver(m.data, nil) })
+			if errors.Is(err, errSessionLost) {
+				c.cancel(errSessionLost)
+			} else if err != nil {
+				c.deliver(nil, &undelivered{m.id, err})
+			} else {
+				c.deliver(reply.data, nil)
+			}
+		})
+		return nil
+	}
+	req := c.sessionRequest(ctx, http.MethodPost, data)
+	if req.Header[headerRevision] == nil {
+		req.Header[headerRevision], req.Header[headerMethod] = []string{RevisionStateless}, []string{m.method}
+	}
+	err := c.post(req)
+	if err == nil && m.method == noteInitialized && !isClosed(c.listened) {
+		c.tasks.spawn(c.listen)
+	}
+	return err
+}
+
+// fallBack tries legacy SSE where a POST was refused as the specification says
+// such a server would.
+func (c *streamableConn) fallBack(ctx context.Context, cause error) (Conn, error) {
+	status := httpStatus(cause)
+	if !c.mayFallBack || status != http.StatusBadRequest && status != http.StatusNotFound && status != http.StatusMethodNotAllowed {
+		return nil, nil
+	}
+	conn, err := dialSSE(ctx, c.sibling())
+	if err != nil {
+		return nil, fmt.Errorf("nor does legacy SSE answer: %w", err)
+	}
+	return conn, nil
+}
+
+// Close ends the session, if the server lets it in good time.
+func (c *streamableConn) Close() error {
+	lost := c.ctx.Err() != nil
+	c.cancel(io.EOF)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	defer cancel()
+	if req := c.sessionRequest(ctx, http.MethodDelete, nil); req.Header[headerSession] != nil && !lost {
+		_ = c.post(req) // else it expires
+	}
+	return c.httpPeer.Close()
+}
