@@ -1,0 +1,289 @@
+package mcp
+
+// This file mounts one server in another. The parent's catalog gets an entry
+// for each of the child's, kept up to date as the child changes, whose handler
+// passes the request to the child's own middleware.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+)
+
+// MountOptions configure [Server.Mount].
+type MountOptions struct {
+	// Filter, if set, says whether each of the child's entries shows, now and as
+	// they come. It may change an entry's Name, to which the prefix is then
+	// joined, and its Description. It must be quick, and must not change any server.
+	Filter func(*Entry) bool
+	// Guard, if set, decides who may use the entries, which it sees as the parent
+	// lists them.
+	Guard Guard
+	// RewriteURIs puts the prefix into the child's URIs, for children whose URIs
+	// clash: under "a_", file:///notes is file://a_//notes. Links in results
+	// and ui:// addresses in _meta are rewritten to match.
+	RewriteURIs bool
+}
+
+// Mount makes the child's tools, prompts, resources and templates the server's
+// too, with the prefix joined, as it is, to each name. URIs stay as they are.
+// The mount is live: the child's changes show, and its middleware, guard,
+// lifespans, completions and subscriptions apply.
+//
+// A name or URI that is taken is a [*NameCollisionError], and a cycle or a name
+// made illegal is an error too; then nothing changes. If a clash comes later,
+// the newcomer is hidden and logged until the name is free.
+func (s *Server) Mount(prefix string, child *Server, opts *MountOptions) error {
+	m := &mount{parent: s, child: child, prefix: prefix, opts: valueOf(opts), shown: map[*entry]*entry{}}
+	switch {
+	case child == nil:
+		return errors.New("mcp: mounting a nil server")
+	case strings.TrimLeft(prefix, nameCharacters) != "":
+		return fmt.Errorf(`mcp: the prefix %q may hold only ASCII letters, digits, "_", "-" and "."`, prefix)
+	case m.opts.RewriteURIs && prefix == "":
+		return errors.New("mcp: MountOptions.RewriteURIs needs a prefix")
+	case s.serving.Err() != nil || child.serving.Err() != nil:
+		return ErrClosed
+	}
+	if err := m.attach(); err != nil {
+		return err
+	}
+	if s.started.Load() {
+		if err := child.Start(context.Background()); err != nil {
+			m.detach()
+			return err
+		}
+	}
+	return nil
+}
+
+// Unmount undoes each mount of child in the server, and reports whether there
+// was one. Running calls finish. The child is left running, to be mounted again
+// or shut down.
+func (s *Server) Unmount(child *Server) (found bool) {
+	for _, src := range s.catalog.sourceList() {
+		if m, ok := src.(*mount); ok && m.child == child {
+			m.detach()
+			found = true
+		}
+	}
+	return found
+}
+
+type mount struct {
+	parent, child *Server
+	prefix        string
+	opts          MountOptions
+	shown         map[*entry]*entry // the parent's entry for each of the child's; guarded by catalogEdits
+	detached      atomic.Bool
+}
+
+func (m *mount) attach() error {
+	catalogEdits.Lock()
+	defer catalogEdits.Unlock()
+	parent, child := &m.parent.catalog, &m.child.catalog
+	if m.child.contains(m.parent) {
+		return fmt.Errorf("mcp: mounting server %q in %q would make a cycle", child.name, parent.name)
+	}
+	var entries []*entry
+	for kind := KindTool; kind.valid(); kind++ {
+		for _, inner := range child.listing(kind).entries {
+			e, err := m.adopt(inner)
+			if err != nil {
+				return err
+			}
+			if e != nil {
+				entries, m.shown[inner] = append(entries, e), e
+			}
+		}
+	}
+	if err := parent.vet(entries); err != nil {
+		return err
+	}
+	for _, e := range entries {
+		parent.replace(nil, e)
+	}
+	parent.setSource(m, true)
+	child.observers = append(child.observers, m)
+	return nil
+}
+
+func (s *Server) contains(other *Server) bool {
+	return s == other || slices.ContainsFunc(s.catalog.sourceList(), func(src source) bool {
+		m, ok := src.(*mount)
+		return ok && m.child.contains(other)
+	})
+}
+
+// leave stops following the child, and reports whether that has no parent left.
+func (m *mount) leave() (orphan bool) {
+	catalogEdits.Lock()
+	defer catalogEdits.Unlock()
+	m.detached.Store(true)
+	child := &m.child.catalog
+	child.observers = slices.DeleteFunc(child.observers, func(o observer) bool { return o == m })
+	return len(child.observers) == 0
+}
+
+func (m *mount) detach() {
+	m.leave()
+	catalogEdits.Lock()
+	defer catalogEdits.Unlock()
+	m.parent.catalog.setSource(m, false)
+	for inner := range m.shown {
+		m.replace(inner, nil)
+	}
+}
+
+func (m *mount) replace(before, after *entry) {
+	old := m.shown[before]
+	delete(m.shown, before)
+	var e *entry
+	if after != nil {
+		var err error
+		if e, err = m.adopt(after); err != nil {
+			m.parent.log.Warn("entry hidden", "error", err)
+		} else if e != nil {
+			m.shown[after] = e
+		}
+	}
+	m.parent.catalog.replace(old, e)
+}
+
+// adopt returns the parent's entry for one of the child's, or nil if it is
+// filtered out.
+func (m *mount) adopt(inner *entry) (_ *entry, err error) {
+	e := m.wrap(inner)
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("mcp: %v %q of %s: %w", inner.kind, inner.key, e.owner, err)
+		}
+	}()
+	before := inner.public()
+	after, keep := before, true
+	if m.opts.Filter != nil {
+		if p, ok := errorAs[*panicError](protect(func() error { keep = m.opts.Filter(&after); return nil })); ok {
+			return nil, fmt.Errorf("the filter panicked: %v", p.value)
+		}
+	}
+	if !keep {
+		return nil, nil
+	}
+	name := m.prefix + after.Name
+	if inner.kind.named() {
+		// An upstream's own illegal name is passed on as it is.
+		if err := checkName(e.kind, name); err != nil && (after.Name != before.Name || checkName(e.kind, before.Name) == nil || len(name) > 128) {
+			return nil, fmt.Errorf("as %q: %w", name, err)
+		}
+		e.key = name
+	}
+	e.def = jsonSet(inner.def, "name", jsonQuote(name))
+	if after.Description != before.Description {
+		e.def = jsonSet(e.def, "description", jsonQuote(after.Description))
+	}
+	if m.opts.RewriteURIs {
+		e.def = mapURIs(e.def, m.outward)
+		if !inner.kind.named() {
+			e.def = jsonSet(e.def, kinds[e.kind].key, jsonQuote(e.key))
+		}
+		if inner.template != nil {
+			e.template, err = matchableTemplate(e.key)
+		}
+	}
+	return e, err
+}
+
+// wrap returns an entry that leads to the child's, and lacks only its definition.
+func (m *mount) wrap(inner *entry) *entry {
+	e := &entry{kind: inner.kind, key: inner.key, template: inner.template, headers: inner.headers, complete: inner.complete}
+	e.owner = m.child.catalog.ownerOf(inner)
+	if m.prefix != "" {
+		e.owner += fmt.Sprintf(" mounted under %q", m.prefix)
+	}
+	if !e.kind.named() {
+		e.key = m.outward(e.key)
+	}
+	e.handle = func(ctx context.Context, req *Request) (any, error) {
+		target := inner.key
+		if e.kind == KindTemplate {
+			target, _ = m.inward(req.Target)
+		}
+		return m.forward(ctx, req, target)
+	}
+	if m.opts.Guard != nil || m.child.opts.Guard != nil || inner.allow != nil {
+		e.allow = func(ctx context.Context) error {
+			if err := m.parent.consult(ctx, m.opts.Guard, e); err != nil {
+				return err
+			}
+			return m.child.allow(ctx, inner)
+		}
+	}
+	if e.kind == KindTemplate {
+		// Otherwise a template would be a way round the filter and the guards to
+		// whatever the child prefers for the URI.
+		e.reaches = func(uri string) bool {
+			uri, ok := m.inward(uri)
+			return ok && m.child.catalog.resolve(KindResource, uri) == inner
+		}
+	}
+	return e
+}
+
+func (m *mount) forward(ctx context.Context, req *Request, target string) (any, error) {
+	if !m.child.work.enter(nil) {
+		return nil, errShuttingDown
+	}
+	defer m.child.work.leave(nil)
+	if w := watchFrom(ctx); req.Method == methodSubscribe && w != nil {
+		ctx = context.WithValue(ctx, watchKey{}, &watch{onStop: w.onStop, notify: func(c *change) {
+			if m.opts.RewriteURIs {
+				c = newChange(c.method, m.outward(c.uri))
+			}
+			if !m.detached.Load() {
+				w.notify(c)
+			}
+		}})
+	}
+	inner := *req
+	inner.Target = target
+	result, err := m.child.handle(ctx, &inner)
+	if m.opts.RewriteURIs && runsHandler(req.Method) {
+		return m.rewriteResult(req, result, err)
+	}
+	return result, err
+}
+
+func (m *mount) start(ctx context.Context) error { return m.child.Start(ctx) }
+
+func (m *mount) stop(ctx context.Context) error {
+	if m.leave() {
+		return m.child.Shutdown(ctx)
+	}
+	return nil
+}
+
+func (m *mount) status() sourceStatus { return m.child.catalog.status() }
+
+func (m *mount) unlisted(kind Kind, key string, alone bool) *entry {
+	if m.opts.Filter != nil || m.opts.Guard != nil {
+		return nil
+	}
+	target, ok := key, true
+	if kind.named() {
+		alone = alone && m.prefix == ""
+	} else {
+		// A rewritten URI says whose it is.
+		target, ok = m.inward(key)
+		alone = m.opts.RewriteURIs || alone && m.prefix == ""
+	}
+	if !ok || m.child.catalog.resolve(kind, target) != nil || m.child.unlisted(kind, target, alone) == nil {
+		return nil
+	}
+	return &entry{kind: kind, key: key, owner: cmp.Or(m.prefix, "a mount"), handle: func(ctx context.Context, req *Request) (any, error) {
+		return m.forward(ctx, req, target)
+	}}
+}
