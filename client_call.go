@@ -66,9 +66,8 @@ func structPlan(v any) *schemaPlan {
 func (c *Client) do(ctx context.Context, o *outgoing) ([]byte, error) {
 	heard, running := c.heard.Load(), c.callbacks.running()
 	defer func() {
-		// A callback that has run throughout may be the very one that called.
-		if c.heard.Load() != heard && (running == 0 || c.callbacks.running() != running) {
-			c.callbacks.wait(ctx)
+		if c.heard.Load() != heard {
+			c.awaitCallbacks(ctx, running)
 		}
 	}()
 	o.receiver, o.progress, o.level = c.ordinary, runsHandler(o.method), slog.Level(c.level.Load())

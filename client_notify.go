@@ -128,7 +128,7 @@ func (s *callbackSet[T]) fire(ctx context.Context, c *Client, value T, size int)
 			if cb.stopped.Load() || c.ctx.Err() != nil {
 				continue
 			}
-			if p, ok := errorAs[*panicError](protect(func() error { cb.fn(ctx, value); return nil })); ok {
+			if p, ok := errorAs[*panicError](protect(func() error { cb.fn(context.WithValue(ctx, inCallbackKey{}, c), value); return nil })); ok {
 				c.log.Error("callback panicked", "panic", p.value, "stack", string(p.stack))
 			}
 		}
@@ -136,6 +136,25 @@ func (s *callbackSet[T]) fire(ctx context.Context, c *Client, value T, size int)
 		c.log.Warn("notification dropped: the callbacks are more than Limits.MessageBytes behind")
 	}
 	return true
+}
+
+type inCallbackKey struct{}
+
+// awaitCallbacks waits for those queued so far, unless the caller is one. A
+// callback that passes its context on is known by that. One that does not can
+// only be suspected, by its having run since before the call, as number running.
+func (c *Client) awaitCallbacks(ctx context.Context, running int64) {
+	if ctx.Value(inCallbackKey{}) == c {
+		return
+	}
+	if running != 0 && c.callbacks.running() == running {
+		patience, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		if c.callbacks.wait(patience); c.callbacks.running() == running {
+			return
+		}
+	}
+	c.callbacks.wait(ctx)
 }
 
 func (c callbackReceiver) notified(ctx context.Context, m *message) {

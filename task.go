@@ -94,17 +94,18 @@ type taskQueue struct {
 type queuedTask struct {
 	fn     func()
 	weight int
+	done   chan struct{} // made for those who wait for it
 }
 
 // add queues fn, unless the weight of those that wait has reached limit.
 func (q *taskQueue) add(weight, limit int, fn func()) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if weight > 0 && q.weight >= limit {
+	if q.weight >= limit {
 		return false
 	}
 	q.weight += weight
-	if q.tasks = append(q.tasks, queuedTask{fn, weight}); len(q.tasks) == 1 {
+	if q.tasks = append(q.tasks, queuedTask{fn: fn, weight: weight}); len(q.tasks) == 1 {
 		go q.run(fn)
 	}
 	return true
@@ -115,6 +116,9 @@ func (q *taskQueue) run(fn func()) {
 		fn()
 		q.mu.Lock()
 		q.weight -= q.tasks[0].weight
+		if q.tasks[0].done != nil {
+			close(q.tasks[0].done)
+		}
 		q.tasks[0], fn = queuedTask{}, nil
 		q.finished++
 		if q.tasks = q.tasks[1:]; len(q.tasks) > 0 {
@@ -136,11 +140,18 @@ func (q *taskQueue) running() int64 {
 
 // wait returns when the functions queued so far have run, or ctx ends.
 func (q *taskQueue) wait(ctx context.Context) {
-	if q.running() != 0 {
-		done := make(chan struct{})
-		q.add(0, 0, func() { close(done) })
-		await(ctx, done)
+	q.mu.Lock()
+	if len(q.tasks) == 0 {
+		q.mu.Unlock()
+		return
 	}
+	last := &q.tasks[len(q.tasks)-1]
+	if last.done == nil {
+		last.done = make(chan struct{})
+	}
+	done := last.done
+	q.mu.Unlock()
+	await(ctx, done)
 }
 
 // await waits for ch to yield or close, and reports false if ctx ends first.
