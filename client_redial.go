@@ -310,6 +310,13 @@ func (l *link) initialize(ctx context.Context, wanted string) error {
 	if err := l.send(ctx, encodeRequest(nil, noteInitialized, nil)); err != nil {
 		return err
 	}
+	if l.exchanger != nil && string(jsonGet(params, "capabilities")) != "{}" {
+		// Some servers ask on the standalone stream even during a call, and drop
+		// the question if that stream is not yet open.
+		opening, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		await(opening, l.exchanger.listening())
+	}
 	if c.hooks != nil && l.exchanger == nil {
 		// What a server asks on being initialized, such as the roots, must arrive
 		// before there is a caller to mistake it for.
