@@ -251,6 +251,9 @@ var errNotEvents = errors.New("the response is not an event stream")
 // interrupted marks the failure of a POST as one after which it may have run,
 // unless the server refused it or was never reached.
 func interrupted(err error) error {
+	if _, refused := errorAs[oauthFailure](err); refused {
+		return err
+	}
 	if op, ok := errorAs[*net.OpError](err); ok && (op.Op == "dial" || op.Op == "proxyconnect") || httpStatus(err) != 0 {
 		return err
 	}

@@ -119,6 +119,13 @@ func (o *OAuthOptions) check() error {
 // oauthRetries is how often one request is repeated after a challenge.
 const oauthRetries = 3
 
+// An oauthFailure says why a request that the server refused was not repeated.
+// Whatever its cause, that request has not run.
+type oauthFailure struct{ cause error }
+
+func (e oauthFailure) Error() string { return "oauth: " + e.cause.Error() }
+func (e oauthFailure) Unwrap() error { return e.cause }
+
 type oauthTransport struct {
 	client oauthClient // owned by the running renewal, apart from its options
 	origin string
@@ -192,7 +199,7 @@ func (t *oauthTransport) followRedirect(req *http.Request) (*http.Response, erro
 		return resp, err
 	}
 	resp.Body.Close()
-	return nil, fmt.Errorf("oauth: tokens do not follow redirects; use %s%s as the server's URL", t.origin, req.URL.EscapedPath())
+	return nil, oauthFailure{fmt.Errorf("tokens do not follow redirects; use %s%s as the server's URL", t.origin, req.URL.EscapedPath())}
 }
 
 // renew returns a grant to use in place of the one that met the challenge.
@@ -238,7 +245,7 @@ func (t *oauthTransport) startRenewal(ctx context.Context, challenge oauthChalle
 	go func() {
 		defer cancel()
 		if r.grant, r.err = t.client.obtain(ctx, refused, challenge); r.err != nil {
-			r.err = fmt.Errorf("oauth: %w", r.err)
+			r.err = oauthFailure{r.err}
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()
