@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -204,19 +203,14 @@ func (c *oauthClient) call(ctx context.Context, address string, header http.Head
 // endpoint parses a URL that a server supplied, if the client may go there.
 func (c *oauthClient) endpoint(address string) (*url.URL, error) {
 	u, err := url.Parse(address)
-	if err != nil || !oauthSecure(u) || oauthLoopback(u) && !oauthLoopback(c.server) {
+	if err != nil || !oauthSecure(u) || isLoopback(u.Hostname()) && !isLoopback(c.server.Hostname()) {
 		return nil, fmt.Errorf("%.200q must be https, and may be loopback only if the server is", address)
 	}
 	return u, nil
 }
 
 func oauthSecure(u *url.URL) bool {
-	return u.Scheme == "https" && u.Hostname() != "" || u.Scheme == "http" && oauthLoopback(u)
-}
-
-func oauthLoopback(u *url.URL) bool {
-	addr, _ := netip.ParseAddr(u.Hostname())
-	return addr.IsLoopback() || strings.EqualFold(u.Hostname(), "localhost")
+	return u.Scheme == "https" && u.Hostname() != "" || u.Scheme == "http" && isLoopback(u.Hostname())
 }
 
 // oauthOrigin returns the canonical http or https origin of u, or "" if it has none.

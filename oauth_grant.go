@@ -200,7 +200,7 @@ func (c *oauthClient) register(ctx context.Context, p *oauthProvider) (id oauthI
 		return id, p.errorf("it has no registration_endpoint, so OAuthOptions.ClientID is needed")
 	}
 	application := "web"
-	if u, err := url.Parse(c.RedirectURL); err == nil && oauthLoopback(u) {
+	if u, err := url.Parse(c.RedirectURL); err == nil && isLoopback(u.Hostname()) {
 		application = "native"
 	}
 	body, err := json.Marshal(map[string]any{
