@@ -49,7 +49,7 @@ func (h *httpHandler) serveSSE(w http.ResponseWriter, r *http.Request, o *origin
 func (h *httpHandler) openSSE(w http.ResponseWriter, r *http.Request, o *origin) {
 	ctx, cancel := o.untilExpiry(r.Context())
 	defer cancel()
-	conn := &sseServerConn{sseWriter{w: w, limits: h.server.limits, hangUp: cancel}, ctx}
+	conn := &sseServerConn{sseWriter{w: w, server: h.server, hangUp: cancel}, ctx}
 	defer conn.finish()
 	hs := &httpSession{owner: o.principal.ID, conn: h.server.newConnServer(ctx, conn, *o)}
 	hs.conn.id = ssePrefix + hs.conn.id
@@ -61,10 +61,8 @@ func (h *httpHandler) openSSE(w http.ResponseWriter, r *http.Request, o *origin)
 	query := r.URL.Query()
 	query.Set("sessionId", hs.conn.id)
 	w.Header().Set(headerSession, hs.conn.id)
-	if err := conn.write([]byte("event: endpoint\ndata: ?" + query.Encode() + "\n\n")); err != nil {
-		h.server.log.Debug("stream lost", "session", hs.conn.id, "error", err)
-	}
-	_ = hs.conn.serve(ctx) // it has logged
+	_ = conn.write([]byte("event: endpoint\ndata: ?" + query.Encode() + "\n\n")) // a failure ends ctx
+	_ = hs.conn.serve(ctx)                                                       // it has logged
 }
 
 // An sseServerConn is the stream. What the client sends bypasses Read, since

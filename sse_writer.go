@@ -15,7 +15,7 @@ import (
 // write. Any goroutine may write, until the handler calls finish.
 type sseWriter struct {
 	w      http.ResponseWriter
-	limits *Limits
+	server *Server
 	hangUp func() // if not nil, called when a write fails
 
 	mu     sync.Mutex
@@ -39,11 +39,14 @@ func (s *sseWriter) write(events []byte) error {
 	}
 	// A wrapped writer may lack deadlines, and then does without.
 	rc := http.NewResponseController(s.w)
-	_ = rc.SetWriteDeadline(time.Now().Add(s.limits.WriteTimeout))
+	_ = rc.SetWriteDeadline(time.Now().Add(s.server.limits.WriteTimeout))
 	if _, s.err = s.w.Write(events); s.err == nil {
 		// One that cannot flush still delivers a call's events, at its end.
-		if err := rc.Flush(); !errors.Is(err, http.ErrNotSupported) || s.hangUp != nil {
+		if err := rc.Flush(); !errors.Is(err, http.ErrNotSupported) {
 			s.err = err
+		} else if s.hangUp != nil {
+			s.err = err
+			s.server.log.Error("cannot flush an event stream: middleware that wraps the http.ResponseWriter must give it an Unwrap method")
 		}
 	}
 	if s.err == nil {
@@ -73,7 +76,7 @@ func (s *sseWriter) ping() error { return s.write([]byte(":\n\n")) }
 
 // hold keeps the stream alive until ctx ends.
 func (s *sseWriter) hold(ctx context.Context) {
-	for sleep(ctx, s.limits.KeepAlive) && s.ping() == nil {
+	for sleep(ctx, s.server.limits.KeepAlive) && s.ping() == nil {
 	}
 }
 

@@ -42,7 +42,7 @@ func (h *httpHandler) serveStreamable(w http.ResponseWriter, r *http.Request, o 
 		h.serveStream(w, r, o, hs)
 	default:
 		if m := h.readMessage(w, r); m != nil {
-			p := &post{handler: h, r: r, session: hs, stated: stated, events: sseWriter{w: w, limits: h.server.limits}}
+			p := &post{handler: h, r: r, session: hs, stated: stated, events: sseWriter{w: w, server: h.server}}
 			p.serve(m, o)
 		}
 	}
@@ -188,12 +188,12 @@ func (p *post) begin() {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.keepAlive = time.AfterFunc(p.events.limits.KeepAlive, func() {
+	p.keepAlive = time.AfterFunc(p.handler.server.limits.KeepAlive, func() {
 		if p.send() == nil && p.events.ping() == nil {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			if p.keepAlive != nil {
-				p.keepAlive.Reset(p.events.limits.KeepAlive)
+				p.keepAlive.Reset(p.handler.server.limits.KeepAlive)
 			}
 		}
 	})
@@ -236,7 +236,7 @@ func (p *post) finish(reply []byte, status int, hadRequest bool) {
 		_ = p.events.send(reply)
 	default:
 		if len(reply) > 4<<10 { // less waits in buffers, not in this goroutine
-			_ = http.NewResponseController(p.events.w).SetWriteDeadline(time.Now().Add(p.events.limits.WriteTimeout))
+			_ = http.NewResponseController(p.events.w).SetWriteDeadline(time.Now().Add(p.handler.server.limits.WriteTimeout))
 		}
 		writeJSON(p.events.w, status, reply)
 	}

@@ -201,7 +201,7 @@ func (h *httpHandler) serveStream(w http.ResponseWriter, r *http.Request, o *ori
 	}
 	ctx, hangUp := o.untilExpiry(r.Context())
 	defer hangUp()
-	writer := &sseWriter{w: w, limits: h.server.limits, hangUp: hangUp}
+	writer := &sseWriter{w: w, server: h.server, hangUp: hangUp}
 	defer writer.finish()
 	st, after, standalone := hs.joinStream(r.Header.Get(headerLastID), writer)
 	defer hs.streams.leave(writer)
