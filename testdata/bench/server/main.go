@@ -1,4 +1,4 @@
-// Command server is the benchmark's candidate: the typed API with default options.
+// Command server is the benchmark's candidate: the typed API, with validation on.
 //
 //	server stdio
 //	server http 127.0.0.1:PORT
@@ -56,7 +56,10 @@ type total struct {
 }
 
 func main() {
-	s := mcp.NewServer("bench", "1", nil)
+	// The driver wants "2" refused as an integer, where the default converts it.
+	// Conversion starts only once validation has failed, so valid arguments, the
+	// only ones measured, take the same path either way.
+	s := mcp.NewServer("bench", "1", &mcp.ServerOptions{StrictArguments: true})
 	check(mcp.AddTool(s, mcp.Tool{Name: "add", Description: "Add two integers."},
 		func(_ context.Context, in addArgs) (sum, error) { return sum{in.A + in.B}, nil }))
 	check(mcp.AddTool(s, mcp.Tool{Name: "echo", Description: "Return the text."},
