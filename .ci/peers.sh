@@ -1,0 +1,24 @@
+# shellcheck shell=bash
+# Sourced, from the repository's root, by the checks that build programs on other
+# MCP libraries, which must not become requirements of this module.
+
+# peers_module DIR SOURCE makes DIR a throw-away module with a copy of the
+# folder SOURCE, which may import the peers and this module.
+peers_module() {
+	mkdir -p "$1"
+	cp -R "$2"/. "$1"
+	cat >"$1/go.mod" <<-EOF
+		module peers
+
+		go 1.25.5
+
+		require (
+			github.com/mark3labs/mcp-go v1.6.0
+			github.com/modelcontextprotocol/go-sdk v1.8.0
+			github.com/mcp/mcp v0.0.0
+		)
+
+		replace github.com/mcp/mcp => "$PWD"
+	EOF
+	go mod tidy -C "$1"
+}
