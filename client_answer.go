@@ -210,10 +210,21 @@ func (l *link) reply(id, result []byte, err error) {
 	} else if err != nil {
 		data = appendError(nil, id, &Error{Code: CodeInternalError, Message: err.Error()})
 	}
+	if err := l.insist(data); err != nil && l.rpc.ctx.Err() == nil {
+		l.client.log.Warn("could not answer the server", "error", err)
+	}
+}
+
+// insist sends an answer or a cancellation, which a server ignores if it has had
+// it. A POST can be lost while the call lives on, so it is tried again.
+func (l *link) insist(data []byte) error {
 	ctx, cancel := context.WithTimeout(l.rpc.ctx, l.rpc.limits.WriteTimeout)
 	defer cancel()
-	if err := l.send(ctx, data); err != nil && l.rpc.ctx.Err() == nil {
-		l.client.log.Warn("could not answer the server", "error", err)
+	for failures := 0; ; failures++ {
+		err := l.send(ctx, data)
+		if status := httpStatus(err); err == nil || 0 < status && status < 500 || failures == resumeAttempts || !sleep(ctx, Backoff{}.delay(failures)) {
+			return err
+		}
 	}
 }
 

@@ -287,11 +287,7 @@ func (l *link) cancelRequest(id []byte) {
 			go l.rpc.flush()
 		}
 	case !l.revision.stateless(): // else closing the response has said it
-		l.client.tasks.spawn(func() {
-			ctx, cancel := context.WithTimeout(l.rpc.ctx, l.rpc.limits.WriteTimeout)
-			defer cancel()
-			_ = l.send(ctx, encodeCancel(id)) // nobody waits for the outcome
-		})
+		l.client.tasks.spawn(func() { _ = l.insist(encodeCancel(id)) }) // nobody waits for the outcome
 	}
 }
 
