@@ -26,15 +26,17 @@ func (s *Server) Serve(ctx context.Context, c Conn) error {
 // A connServer is a session on a connection.
 type connServer struct {
 	*session
-	rpc     *rpcConn
-	origin  origin
-	running taskGroup // the goroutines of calls
-	unsent  atomic.Int32
+	rpc       *rpcConn
+	origin    origin
+	running   taskGroup // the goroutines of calls
+	unsent    atomic.Int32
+	spare     chan *call                    // to the goroutines that wait for another
+	dismissed atomic.Pointer[chan struct{}] // closed when those should end
 }
 
 func (s *Server) newConnServer(ctx context.Context, conn Conn, o origin) *connServer {
 	o.ctx = context.WithoutCancel(ctx)
-	cs := &connServer{session: s.newSession(), rpc: newRPCConn(ctx, conn, s.limits), origin: o}
+	cs := &connServer{session: s.newSession(), rpc: newRPCConn(ctx, conn, s.limits), origin: o, spare: make(chan *call)}
 	cs.inputEnded = make(chan struct{})
 	cs.listener.attach(cs.rpc)
 	return cs
@@ -125,7 +127,11 @@ func (cs *connServer) start(m *message, o *origin) (refusal []byte) {
 			return c.refusal(err)
 		}
 		cs.unsent.Add(1)
-		go cs.answer(c)
+		select {
+		case cs.spare <- c:
+		default:
+			go cs.work(c)
+		}
 		return nil
 	}
 	var b *batch
@@ -150,6 +156,32 @@ func (cs *connServer) start(m *message, o *origin) (refusal []byte) {
 		b.serve(cs.server.limits, deliver)
 	}()
 	return nil
+}
+
+// workerLinger is how long, at most, a goroutine waits for another call.
+const workerLinger = 50 * time.Millisecond
+
+// work answers calls for as long as they keep coming. Growing the stack of a new
+// goroutine would cost about as much as the rest of a small call.
+func (cs *connServer) work(c *call) {
+	for c != nil {
+		cs.answer(c)
+		dismissed := cs.dismissed.Load()
+		if dismissed == nil {
+			next := make(chan struct{})
+			if dismissed = &next; !cs.dismissed.CompareAndSwap(nil, dismissed) {
+				return
+			}
+			time.AfterFunc(workerLinger, func() { cs.dismissed.Store(nil); close(next) })
+		}
+		select {
+		case c = <-cs.spare:
+		case <-*dismissed:
+			return
+		case <-cs.rpc.ctx.Done():
+			return
+		}
+	}
 }
 
 func (cs *connServer) answer(c *call) {

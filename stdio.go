@@ -18,7 +18,9 @@ import (
 // [Server.Shutdown], with ten seconds to do it in. Nothing else in the program
 // may write to standard output.
 func (s *Server) ServeStdio(ctx context.Context) error {
-	err := s.Serve(ctx, LineConn(os.Stdin, os.Stdout))
+	in, restore := polledStdin()
+	err := s.Serve(ctx, LineConn(in, os.Stdout))
+	restore()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
 	if stopErr := s.Shutdown(ctx); stopErr != nil {

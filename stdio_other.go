@@ -2,7 +2,7 @@
 
 package mcp
 
-// This file ends a child where there are no process groups to signal.
+// This file does without what stdio_unix.go uses: process groups and polling.
 
 import (
 	"os"
@@ -21,3 +21,5 @@ func signalGroup(p *os.Process, kill bool) {
 		_ = exec.Command("taskkill", "/T", "/F", "/PID", strconv.Itoa(p.Pid)).Run() // the kill follows
 	}
 }
+
+func polledStdin() (in *os.File, restore func()) { return os.Stdin, func() {} }
