@@ -44,6 +44,8 @@ type Client struct {
 	answered  atomic.Int64 // when the last one was, in Unix nanoseconds
 	level     atomic.Int32 // a slog.Level
 
+	skipProbe bool // the server dies of server/discover; for dial alone
+
 	onProgress callbackSet[Progress]
 	onLog      callbackSet[LogRecord]
 
@@ -51,7 +53,6 @@ type Client struct {
 	link        *link         // the latest, perhaps dead
 	dialErr     error         // why the last attempt to replace it failed
 	dialled     chan struct{} // closed and replaced after each attempt
-	skipProbe   bool          // the server dies of server/discover
 	roots       []Root
 	toolHeaders map[string][]schemaHeader
 	watches     map[string]*clientWatch // by URI; "" is that of the lists
@@ -101,8 +102,8 @@ type ServerInfo struct {
 	Instructions string
 }
 
-// ErrInterrupted is in the error from a call whose connection was lost after it
-// was sent. The call may have run, so the client does not send it again.
+// ErrInterrupted is in the error from a call whose connection was lost or closed
+// after it was sent. The call may have run, so the client does not send it again.
 var ErrInterrupted = errors.New("mcp: the connection was lost during the call")
 
 // Connect dials t and finds out which revision the server speaks. The context
@@ -122,7 +123,7 @@ func newClient(t Transport, o ClientOptions) (*Client, error) {
 	if o.Revision != "" && !slices.Contains(revisions, o.Revision) {
 		return nil, fmt.Errorf("mcp: ClientOptions.Revision is %q, which is not one of %v", o.Revision, revisions)
 	}
-	if err := o.Capabilities.check(); err != nil {
+	if err := cmp.Or(o.Capabilities.check(), checkRoots(o.Roots)); err != nil {
 		return nil, fmt.Errorf("mcp: ClientOptions.%w", err)
 	}
 	o.Info.Name, o.Info.Version = cmp.Or(o.Info.Name, "gomcp"), cmp.Or(o.Info.Version, "0")

@@ -10,7 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 )
 
@@ -38,14 +38,27 @@ func (c *Client) SetRoots(ctx context.Context, roots ...Root) error {
 	if c.opts.Roots == nil && c.opts.RootsFunc == nil {
 		return errors.New("mcp: the client has not declared roots: set ClientOptions.Roots, even if empty")
 	}
+	if err := checkRoots(roots); err != nil {
+		return fmt.Errorf("mcp: %w", err)
+	}
 	c.mu.Lock()
 	c.roots = slices.Clone(roots)
 	c.mu.Unlock()
-	l, err := c.awaitLink(ctx)
-	if err != nil || l.revision.stateless() {
-		return err
+	return c.withLink(ctx, &outgoing{method: noteRootsChanged}, func(ctx context.Context, l *link) error {
+		if l.revision.stateless() {
+			return nil
+		}
+		return l.send(ctx, encodeRequest(nil, noteRootsChanged, nil))
+	})
+}
+
+func checkRoots(roots []Root) error {
+	for i, root := range roots {
+		if !strings.HasPrefix(root.URI, "file://") {
+			return fmt.Errorf("Roots[%d].URI is %q, which does not start with file://", i, root.URI)
+		}
 	}
-	return l.send(ctx, encodeRequest(nil, noteRootsChanged, nil))
+	return nil
 }
 
 // A callbackReceiver hands what the server sends to the program's functions.
@@ -99,7 +112,7 @@ func (c *Client) consult(ctx context.Context, q question) (any, error) {
 		return filled, nil
 	case q.method == methodRoots && o.RootsFunc != nil:
 		roots, err := o.RootsFunc(ctx)
-		return rootsResult{orEmpty(roots)}, err
+		return rootsResult{orEmpty(roots)}, cmp.Or(err, checkRoots(roots))
 	case q.method == methodRoots && o.Roots != nil:
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -120,7 +133,8 @@ func answerWith[P, R any](ctx context.Context, q question, fn func(context.Conte
 	return result, err
 }
 
-// answerAll answers the inputRequests of a result, all at once.
+// answerAll answers the inputRequests of a result, all at once. It does not wait
+// for a function that outlives its context.
 func (c *Client) answerAll(ctx context.Context, requests []byte) ([]byte, error) {
 	questions := parseQuestions(requests)
 	if len(questions) > c.limits.Calls {
@@ -132,22 +146,30 @@ func (c *Client) answerAll(ctx context.Context, requests []byte) ([]byte, error)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(c.ctx, func() { cancel(ErrClosed) })()
-	var mu sync.Mutex
-	var answering sync.WaitGroup
-	responses := []byte("{")
-	for key, q := range questions {
-		answering.Go(func() {
-			answer, err := c.ordinary.answer(ctx, q)
-			if err != nil {
-				cancel(fmt.Errorf("mcp: answering %s: %w", clip(q.method), err))
-			}
-			mu.Lock()
-			defer mu.Unlock()
-			responses = jsonAppendMember(responses, key, answer)
-		})
+	type response struct {
+		key    string
+		answer []byte
 	}
-	answering.Wait()
-	return append(responses, '}'), context.Cause(ctx)
+	answered := make(chan response, len(questions))
+	for key, q := range questions {
+		go func() {
+			if answer, err := c.ordinary.answer(ctx, q); err != nil {
+				cancel(fmt.Errorf("mcp: answering %s: %w", clip(q.method), err))
+			} else {
+				answered <- response{key, answer}
+			}
+		}()
+	}
+	responses := []byte("{")
+	for range questions {
+		select {
+		case r := <-answered:
+			responses = jsonAppendMember(responses, r.key, r.answer)
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+	return append(responses, '}'), nil
 }
 
 func parseQuestions(inputRequests []byte) map[string]question {
@@ -184,9 +206,11 @@ func (l *link) serveQuestion(m *message, f *flight) {
 		result, err := []byte("{}"), error(nil)
 		if r != nil {
 			c.answering.Add(1)
+			context.AfterFunc(ctx, func() { // even if the function goes on
+				c.answered.Store(time.Now().UnixNano())
+				c.answering.Add(-1)
+			})
 			result, err = r.answer(ctx, question{m.method, m.params})
-			c.answered.Store(time.Now().UnixNano())
-			c.answering.Add(-1)
 		} else if m.method != methodPing {
 			err = rpcErrorf(codeInvalidRequest, "the gateway cannot tell which of its callers this question is for")
 		}

@@ -5,6 +5,7 @@ package mcp
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"io/fs"
@@ -202,6 +203,9 @@ func decodeToolValue(content, structured []byte, out any) error {
 		}
 		return strings.Join(texts, "\n")
 	}
+	if string(structured) == "null" && text() != "" && text() != "null" {
+		structured = nil // as some servers write an absent field
+	}
 	// The session era carries a value that is not an object as {"result": value}.
 	// That is what it is if the text has the bare value, or Out takes no object.
 	t := reflect.TypeOf(out).Elem()
@@ -210,7 +214,7 @@ func decodeToolValue(content, structured []byte, out any) error {
 			t = t.Elem()
 		}
 		takesObject := t.Kind() == reflect.Struct || t.Kind() == reflect.Map || t.Kind() == reflect.Interface || t == reflect.TypeFor[json.RawMessage]()
-		if !takesObject && !jsonIs(inner, '{') || text() == string(inner) {
+		if !takesObject && !jsonIs(inner, '{') || text() == string(inner) || jsonIs(inner, '"') && text() == jsonString(inner) {
 			structured = inner
 		}
 	}
@@ -273,10 +277,10 @@ const maxPages = 10_000
 func (c *Client) list(ctx context.Context, kind Kind, meta []byte) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		var params []byte
-		for seen := map[string]bool{}; ; {
+		for seen := map[[sha256.Size]byte]bool{}; ; {
 			result, err := c.do(ctx, &outgoing{method: kinds[kind].list, params: params, meta: meta})
 			if err != nil {
-				if remoteCode(err) != CodeMethodNotFound {
+				if params != nil || remoteCode(err) != CodeMethodNotFound {
 					yield(nil, err)
 				}
 				return
@@ -290,11 +294,12 @@ func (c *Client) list(ctx context.Context, kind Kind, meta []byte) iter.Seq2[[]b
 			if !jsonIs(cursor, '"') {
 				return
 			}
-			if seen[string(cursor)] || len(seen) == maxPages {
+			digest := sha256.Sum256(cursor) // the server chooses how long a cursor is
+			if seen[digest] || len(seen) == maxPages {
 				yield(nil, fmt.Errorf("mcp: the pages of %s do not end: a cursor repeats, or there are over %d", kinds[kind].list, maxPages))
 				return
 			}
-			seen[string(cursor)], params = true, jsonSet(nil, "cursor", cursor)
+			seen[digest], params = true, jsonSet(nil, "cursor", cursor)
 		}
 	}
 }
@@ -346,14 +351,12 @@ func (c *Client) Complete(ctx context.Context, kind Kind, name string, p Complet
 
 // Ping checks that the server answers.
 func (c *Client) Ping(ctx context.Context) error {
-	l, err := c.awaitLink(ctx)
-	if err != nil {
+	return c.withLink(ctx, &outgoing{method: methodPing}, func(ctx context.Context, l *link) error {
+		o := &outgoing{method: methodPing}
+		if !l.revision.hasMethod(methodPing) {
+			o.method = methodDiscover
+		}
+		_, err := l.request(ctx, o)
 		return err
-	}
-	o := &outgoing{method: methodPing}
-	if !l.revision.hasMethod(methodPing) {
-		o.method = methodDiscover
-	}
-	_, err = c.do(ctx, o)
-	return err
+	})
 }

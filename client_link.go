@@ -20,10 +20,7 @@ import (
 type exchanger interface {
 	// exchange sends a request, given both encoded and taken apart, and returns
 	// the reply. It passes other messages to receive.
-	exchange(ctx context.Context, data []byte, m *message, header http.Header, receive func(*message)) (*message, error)
-	// listening is closed once the server can send outside an exchange, or is
-	// known not to.
-	listening() <-chan struct{}
+	exchange(ctx context.Context, data []byte, m *message, receive func(*message)) (*message, error)
 }
 
 // errNotSent is in the error for a request that the server cannot have run.
@@ -68,9 +65,11 @@ type link struct {
 	client    *Client
 	rpc       *rpcConn
 	exchanger exchanger // or nil
+	dialing   *dialing
 	flights   pending[flight]
 	since     time.Time
 	useful    atomic.Bool // it has carried a call
+	mute      atomic.Bool // its revision forbids a client to send replies
 
 	// Set by the handshake, before the link is shared.
 	revision  revision
@@ -81,11 +80,17 @@ type link struct {
 	questions map[string]context.CancelFunc // the server's, while being answered
 }
 
-func (c *Client) newLink(conn Conn) *link {
-	l := &link{client: c, rpc: newRPCConn(c.ctx, conn, c.limits), since: time.Now(), questions: map[string]context.CancelFunc{}}
+// newLink dials. See [dialing] for legacy.
+func (c *Client) newLink(ctx context.Context, legacy bool) (*link, error) {
+	d := &dialing{legacy: legacy, paramHeaders: c.paramHeaders}
+	conn, err := c.transport.Dial(context.WithValue(ctx, dialingKey{}, d))
+	if err != nil {
+		return nil, err
+	}
+	l := &link{client: c, rpc: newRPCConn(c.ctx, conn, c.limits), dialing: d, since: time.Now(), questions: map[string]context.CancelFunc{}}
 	l.exchanger, _ = conn.(exchanger)
 	go func() { l.rpc.close(l.rpc.read(func(m *message) { l.receive(m, nil) })) }()
-	return l
+	return l, nil
 }
 
 // close cancels what is still running at the server, and ends the connection.
@@ -101,34 +106,50 @@ func (l *link) close() {
 	_ = l.rpc.close(ErrClosed)
 }
 
-// roundTrip makes a request, once or, if it did not reach the server, twice.
-func (c *Client) roundTrip(ctx context.Context, o *outgoing) ([]byte, error) {
+// withLink runs send within o's timeouts, once or, if nothing reached the
+// server, again on the next link.
+func (c *Client) withLink(ctx context.Context, o *outgoing, send func(context.Context, *link) error) error {
 	ctx, stop := c.bound(ctx, o)
 	defer stop()
 	for retried := false; ; retried = true {
 		l, err := c.awaitLink(ctx)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		result, err := l.request(ctx, o)
-		switch {
-		case err == nil:
-			if o.method == kinds[KindTool].list && l.exchanger != nil && l.revision.stateless() {
-				result = c.learnHeaders(result)
-			}
-			if !l.useful.Load() && (c.hooks == nil || runsHandler(o.method)) {
+		if err = send(ctx, l); retried || !errors.Is(err, errNotSent) {
+			if err == nil && (c.hooks == nil || runsHandler(o.method)) {
 				l.useful.Store(true)
 			}
-			return result, nil
-		case retried:
-		case errors.Is(err, errNotSent):
-			continue
-		case o.method == methodCall && l.exchanger != nil && remoteCode(err) == codeHeaderMismatch:
+			return err
+		}
+	}
+}
+
+// roundTrip makes a request, and repeats it only if it cannot have run.
+func (c *Client) roundTrip(ctx context.Context, o *outgoing) (result []byte, err error) {
+	err = c.withLink(ctx, o, func(ctx context.Context, l *link) (err error) {
+		result, err = l.request(ctx, o)
+		switch {
+		case !l.dialing.streamable || !l.revision.stateless():
+		case err == nil && o.method == kinds[KindTool].list:
+			result = c.learnHeaders(result)
+		case err != nil && o.method == methodCall && remoteCode(err) == codeHeaderMismatch && httpStatus(err) == http.StatusBadRequest:
 			for range c.list(ctx, KindTool, nil) { // learns the headers
 			}
-			continue
+			result, err = l.request(ctx, o)
 		}
-		return nil, err
+		return err
+	})
+	return result, err
+}
+
+// paramHeaders adds the Mcp-Param headers for the parameters of a tool call.
+func (c *Client) paramHeaders(header http.Header, params []byte) {
+	c.mu.Lock()
+	mirrored := c.toolHeaders[jsonString(jsonGet(params, "name"))]
+	c.mu.Unlock()
+	if mirrored != nil {
+		setParamHeaders(header, mirrored, jsonGet(params, "arguments"))
 	}
 }
 
@@ -193,7 +214,9 @@ func (l *link) request(ctx context.Context, o *outgoing) ([]byte, error) {
 		return nil, fmt.Errorf("mcp: %s: %w", o.method, l.rpc.limits.tooLarge())
 	}
 	reply, sent, err := l.transmit(f, data, m)
-	if err != nil && ctx.Err() != nil {
+	if err != nil && sent && l.client.ctx.Err() != nil {
+		err = fmt.Errorf("%w: %w", ErrInterrupted, context.Cause(l.client.ctx))
+	} else if err != nil && ctx.Err() != nil {
 		err = contextError(ctx)
 	}
 	if sent && err != nil && ctx.Err() != nil && o.method != methodInitialize && o.method != methodDiscover {
@@ -202,9 +225,29 @@ func (l *link) request(ctx context.Context, o *outgoing) ([]byte, error) {
 		l.flights.take(id)
 	}
 	if err != nil {
-		return nil, err
+		return nil, l.refused(err)
 	}
-	return reply.outcome()
+	result, err := reply.outcome()
+	return result, l.refused(err)
+}
+
+// refused ends the link if err says that the server is no longer the one that
+// shook hands, and marks a message that may then be sent again.
+func (l *link) refused(err error) error {
+	if err == nil {
+		return nil
+	}
+	lost := errors.Is(err, errSessionLost)
+	if _, doubt := errorAs[eraDoubt](err); doubt && l.revision != "" {
+		l.useful.Store(true) // a server that answers is no failure to reconnect
+		lost = remoteCode(err) == codeUnsupportedRevision
+	} else if !lost || errors.Is(err, ErrInterrupted) {
+		return err
+	}
+	if l.rpc.cancel(errSessionLost); lost {
+		return fmt.Errorf("%w: %w", errNotSent, err)
+	}
+	return err
 }
 
 // contextError is the error of a context that has ended, with its cause.
@@ -218,14 +261,7 @@ func contextError(ctx context.Context) error {
 
 func (l *link) transmit(f *flight, data []byte, m *message) (reply *message, sent bool, err error) {
 	if l.exchanger != nil {
-		reply, err = l.exchanger.exchange(f.ctx, data, m, l.header(m), func(m *message) { l.receive(m, f) })
-		if errors.Is(err, errSessionLost) {
-			l.rpc.cancel(errSessionLost)
-			err = fmt.Errorf("%w: %w", errNotSent, err)
-		} else if _, suspect := errorAs[eraDoubt](err); suspect && l.revision != "" {
-			l.useful.Store(true) // a server that answers is no failure to reconnect
-			l.rpc.cancel(errSessionLost)
-		}
+		reply, err = l.exchanger.exchange(f.ctx, data, m, func(m *message) { l.receive(m, f) })
 		return reply, true, err
 	}
 	if err := l.rpc.post(f.ctx, data); err != nil {
@@ -240,26 +276,8 @@ func (l *link) transmit(f *flight, data []byte, m *message) (reply *message, sen
 		if len(f.reply) > 0 {
 			return <-f.reply, true, nil
 		}
-		if l.client.ctx.Err() != nil {
-			return nil, true, context.Cause(l.client.ctx)
-		}
 		return nil, true, fmt.Errorf("%w: %w", ErrInterrupted, context.Cause(l.rpc.ctx))
 	}
-}
-
-// header returns the Mcp-Param headers of a request.
-func (l *link) header(m *message) (header http.Header) {
-	if m.method != methodCall || !l.revision.stateless() {
-		return nil
-	}
-	l.client.mu.Lock()
-	params := l.client.toolHeaders[jsonString(jsonGet(m.params, "name"))]
-	l.client.mu.Unlock()
-	if params != nil {
-		header = http.Header{}
-		setParamHeaders(header, params, jsonGet(m.params, "arguments"))
-	}
-	return header
 }
 
 // abandon cancels a request that was sent.
@@ -294,7 +312,7 @@ func (l *link) cancelRequest(id []byte) {
 // send sends a notification or a reply.
 func (l *link) send(ctx context.Context, data []byte) error {
 	if l.exchanger != nil {
-		return l.rpc.conn.Write(ctx, data) // at once, and a failure is not the link's
+		return l.refused(l.rpc.conn.Write(ctx, data)) // at once, and a failure is not the link's
 	}
 	return l.rpc.post(ctx, data)
 }
@@ -349,6 +367,8 @@ func (l *link) receive(m *message, f *flight) {
 		if f := l.flights.take(m.id); f != nil {
 			f.reply <- m
 		}
+	case m.id != nil && l.mute.Load():
+		c.log.Warn("skipped a request from the server, which may send none in this revision", "method", clip(m.method))
 	case m.fault != nil && m.id != nil:
 		l.reply(m.id, nil, m.fault)
 	case m.fault != nil:
@@ -371,12 +391,13 @@ func (l *link) receive(m *message, f *flight) {
 			r.notified(ctx, m)
 		}
 	default:
-		if id := jsonGet(m.params, "_meta", metaSubscription); id != nil {
+		id := jsonGet(m.params, "_meta", metaSubscription)
+		if id != nil {
 			f = l.flights.get(id)
 		}
 		if f != nil && f.method == methodListen {
 			f.receiver.notified(f.ctx, m)
-		} else {
+		} else if id == nil {
 			c.announce(m)
 		}
 	}

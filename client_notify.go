@@ -52,13 +52,7 @@ func (c *Client) OnLog(fn func(context.Context, LogRecord)) (stop func()) {
 // reconnecting. A stateless server sends none until it is called.
 func (c *Client) SetLogLevel(ctx context.Context, level slog.Level) error {
 	c.level.Store(int32(max(slog.LevelDebug, min(level, logOff-1))))
-	ctx, stop := c.bound(ctx, &outgoing{method: methodSetLevel})
-	defer stop()
-	l, err := c.awaitLink(ctx)
-	if err != nil {
-		return err
-	}
-	return l.setLevel(ctx)
+	return c.withLink(ctx, &outgoing{method: methodSetLevel}, func(ctx context.Context, l *link) error { return l.setLevel(ctx) })
 }
 
 func (l *link) setLevel(ctx context.Context) error {
@@ -162,7 +156,7 @@ func (c callbackReceiver) notified(ctx context.Context, m *message) {
 	if m.method == noteLog {
 		level, _ := parseLogLevel(jsonGet(m.params, "level")) // info if unknown
 		queued = c.onLog.fire(ctx, c.Client, LogRecord{level, jsonString(jsonGet(m.params, "logger")), jsonGet(m.params, "data")}, len(m.params))
-	} else if p := new(Progress); json.Unmarshal(m.params, p) == nil {
+	} else if p := new(Progress); m.method == noteProgress && json.Unmarshal(m.params, p) == nil {
 		queued = c.onProgress.fire(ctx, c.Client, *p, len(m.params))
 	}
 	if queued {
@@ -186,8 +180,8 @@ type clientWatch struct {
 	ready     chan struct{} // closed when first established, or err is set
 	err       error
 	done      chan struct{}
-	users     int         // guarded by the client's mutex
-	confirmed chan []byte // takes what the server acknowledges
+	users     int           // guarded by the client's mutex
+	confirmed chan *message // takes the server's acknowledgement
 }
 
 func (c *Client) watch(ctx context.Context, uri string, fn func(context.Context, news)) (func(), error) {
@@ -195,7 +189,7 @@ func (c *Client) watch(ctx context.Context, uri string, fn func(context.Context,
 	w := c.watches[uri]
 	if previous := w; w == nil || w.users == 0 || isClosed(w.done) {
 		live, cancel := context.WithCancel(c.ctx)
-		w = &clientWatch{client: c, uri: uri, cancel: cancel, ready: make(chan struct{}), done: make(chan struct{}), confirmed: make(chan []byte, 1)}
+		w = &clientWatch{client: c, uri: uri, cancel: cancel, ready: make(chan struct{}), done: make(chan struct{}), confirmed: make(chan *message, 1)}
 		if !c.tasks.spawn(func() { w.run(live, previous) }) {
 			c.mu.Unlock()
 			return nil, ErrClosed
@@ -240,10 +234,11 @@ func (w *clientWatch) run(ctx context.Context, previous *clientWatch) {
 		<-previous.done // so that its unsubscribe comes first
 	}
 	for failures := 0; ; failures++ {
+		var since time.Time
 		l, err := c.awaitLink(ctx)
 		if err == nil {
 			err = w.hold(ctx, l, func() {
-				if failures = 0; !isClosed(w.ready) {
+				if since = time.Now(); !isClosed(w.ready) {
 					close(w.ready)
 				} else if w.uri != "" {
 					w.tell(news{KindResource, w.uri})
@@ -262,6 +257,9 @@ func (w *clientWatch) run(ctx context.Context, previous *clientWatch) {
 		}
 		if c.hooks != nil && ctx.Err() == nil {
 			c.hooks.changed()
+		}
+		if !since.IsZero() && time.Since(since) >= steadyAge {
+			failures = 0
 		}
 		if !sleep(ctx, c.backoff().delay(failures)) {
 			return
@@ -287,8 +285,8 @@ func (w *clientWatch) hold(ctx context.Context, l *link, established func()) err
 			return markNotExist(err)
 		}
 	}
-	if l.exchanger != nil {
-		awaitFor(time.Second, l.exchanger.listening())
+	if l.dialing.streamable {
+		awaitFor(time.Second, l.dialing.listening)
 	}
 	established()
 	await(ctx, l.rpc.ctx.Done())
@@ -308,25 +306,25 @@ func (w *clientWatch) listen(ctx context.Context, l *link, established func()) e
 		defer close(ended)
 		_, err = l.request(ctx, &outgoing{method: methodListen, params: jsonSet(nil, "notifications", filter), receiver: w, level: logOff})
 	}()
+	var ack *message
 	select {
-	case granted := <-w.confirmed:
-		if w.uri != "" && len(slices.Collect(jsonElements(jsonGet(granted, "resourceSubscriptions")))) == 0 {
-			cancel()
-			<-ended
-			return fmt.Errorf("mcp: the server will not announce updates to %q: %w", clip(w.uri), fs.ErrNotExist)
-		}
-		established()
-		if <-ended; err != nil || w.uri != "" || len(granted) > len("{}") {
-			return err
-		}
+	case ack = <-w.confirmed:
 	case <-ended:
-		if isClosed(w.confirmed) { // the end came right behind the acknowledgement
-			established()
-		}
-		if w.uri != "" || remoteCode(err) != CodeMethodNotFound {
+		if len(w.confirmed) > 0 { // the end came right behind it
+			ack = <-w.confirmed
+		} else if w.uri != "" || remoteCode(err) != CodeMethodNotFound {
 			return err
 		}
-		established()
+	}
+	granted := jsonGet(valueOf(ack).params, "notifications")
+	if w.uri != "" && len(slices.Collect(jsonElements(jsonGet(granted, "resourceSubscriptions")))) == 0 {
+		cancel()
+		<-ended
+		return fmt.Errorf("mcp: the server will not announce updates to %q: %w", clip(w.uri), fs.ErrNotExist)
+	}
+	established()
+	if <-ended; ack != nil && (err != nil || len(granted) > len("{}")) {
+		return err
 	}
 	await(ctx, l.rpc.ctx.Done()) // this server's lists do not change
 	return nil
@@ -336,7 +334,7 @@ func (w *clientWatch) notified(_ context.Context, m *message) {
 	switch uri := jsonString(jsonGet(m.params, "uri")); {
 	case m.method == noteAcknowledged:
 		select {
-		case w.confirmed <- jsonGet(m.params, "notifications"):
+		case w.confirmed <- m:
 		default:
 		}
 	case m.method == noteUpdated && w.uri != "":

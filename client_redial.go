@@ -59,6 +59,8 @@ const (
 	redialTimeout = 2 * time.Minute
 	// stableAge is how long a connection must last to count as a success.
 	stableAge = 10 * time.Second
+	// steadyAge is the same for a stream that carries news.
+	steadyAge = time.Second
 )
 
 var (
@@ -115,7 +117,7 @@ func (c *Client) supervise(l *link) {
 			}
 		}
 		// The protocol wants a lost session replaced, whatever the policy.
-		atOnce := l == nil || cause == errSessionLost && failures == 0
+		atOnce := l == nil || errors.Is(cause, errSessionLost) && failures == 0
 		for l = nil; l == nil; failures++ {
 			if !atOnce && policy.Retries >= 0 && failures >= policy.Retries {
 				c.cancel(fmt.Errorf("%w after %d attempts to reconnect: %w", ErrClosed, failures, cause))
@@ -167,15 +169,21 @@ func (c *Client) awaitLink(ctx context.Context) (*link, error) {
 	}
 }
 
-// A fallback is a Conn that knows another way to the server.
-type fallback interface {
-	// fallBack returns the other connection if cause, the failure of a
-	// handshake, calls for it, or else nil.
-	fallBack(ctx context.Context, cause error) (Conn, error)
+// A dialing is what a client and an HTTPTransport tell each other. It travels in
+// the context of Dial, and so reaches past a wrapper around the Conn.
+type dialing struct {
+	// From the client.
+	legacy       bool // Streamable HTTP has been refused, so use legacy SSE
+	paramHeaders func(header http.Header, params []byte)
+
+	// From the transport.
+	streamable  bool
+	listening   <-chan struct{} // closed once the standalone stream has been tried
+	mayFallBack bool            // legacy is worth asking for
+	sessionOnly bool            // the server is not expected to know the stateless era
 }
 
-// A sessionOnly is a Conn whose servers are not expected to know the stateless era.
-type sessionOnly interface{ sessionOnly() }
+type dialingKey struct{}
 
 // dial connects and shakes hands.
 func (c *Client) dial(ctx context.Context) (l *link, err error) {
@@ -189,38 +197,27 @@ func (c *Client) dial(ctx context.Context) (l *link, err error) {
 			l, err = nil, fmt.Errorf("%w: %w", errDial, err)
 		}
 	}()
-	conn, err := c.transport.Dial(ctx)
-	if err != nil {
+	if l, err = c.newLink(ctx, false); err != nil {
 		return nil, err
 	}
-	l = c.newLink(conn)
-	c.mu.Lock()
-	_, old := conn.(sessionOnly)
-	probe := revision(c.opts.Revision).stateless() || c.opts.Revision == "" && !old && !c.skipProbe
-	c.mu.Unlock()
-	if err = l.handshake(ctx, probe); err == nil || ctx.Err() != nil {
+	stateless := revision(c.opts.Revision).stateless()
+	guess := c.opts.Revision == "" && !l.dialing.sessionOnly && !c.skipProbe
+	if err = l.handshake(ctx, stateless || guess); err == nil || ctx.Err() != nil {
 		return l, err
 	}
 
-	died := l.exchanger == nil && l.rpc.ctx.Err() != nil && probe && c.opts.Revision == ""
-	var second Conn
-	var dialErr error
-	if f, ok := conn.(fallback); ok {
-		second, dialErr = f.fallBack(ctx, err)
-	} else if died {
-		l.close()
-		second, dialErr = c.transport.Dial(ctx)
-	}
-	if second == nil || dialErr != nil {
-		return l, errors.Join(err, dialErr)
+	c.skipProbe = false
+	died := guess && !l.dialing.streamable && l.rpc.ctx.Err() != nil
+	if !died && !(l.dialing.mayFallBack && mayBeLegacySSE(err)) {
+		return l, err
 	}
 	l.close()
-	l = c.newLink(second)
-	if err = l.handshake(ctx, revision(c.opts.Revision).stateless()); err == nil && died {
-		c.mu.Lock()
-		c.skipProbe = true
-		c.mu.Unlock()
+	first := err
+	if l, err = c.newLink(ctx, !died); err != nil {
+		return nil, fmt.Errorf("%w; and then: %w", first, err)
 	}
+	err = l.handshake(ctx, stateless)
+	c.skipProbe = died && err == nil
 	return l, err
 }
 
@@ -240,7 +237,7 @@ func (l *link) handshake(ctx context.Context, probe bool) error {
 		defer close(probed)
 		result, err = l.probe(ctx)
 	}()
-	if forced == "" && l.exchanger == nil && !awaitFor(probeTimeout, probed) {
+	if forced == "" && !l.dialing.streamable && !awaitFor(probeTimeout, probed) {
 		if initErr := l.initialize(ctx, RevisionSession); initErr == nil || !awaitFor(probeTimeout, probed) || err != nil {
 			cancel()
 			<-probed
@@ -257,6 +254,7 @@ func (l *link) handshake(ctx context.Context, probe bool) error {
 		l.supported = append(l.supported, jsonString(r))
 	}
 	if err == nil && slices.Contains(l.supported, RevisionStateless) {
+		l.mute.Store(true)
 		l.settle(RevisionStateless, result, jsonGet(result, "_meta", metaServer))
 		return nil
 	}
@@ -287,12 +285,21 @@ func (l *link) probe(ctx context.Context) ([]byte, error) {
 
 // mayBeSessionEra reports whether the outcome of a probe leaves initialize worth trying.
 func mayBeSessionEra(err error) bool {
-	if status, ok := errorAs[*HTTPError](err); ok && (status.StatusCode == http.StatusUnauthorized || status.StatusCode == http.StatusForbidden) {
-		return false
+	switch httpStatus(err) {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusTooManyRequests,
+		http.StatusBadGateway, http.StatusServiceUnavailable, http.StatusGatewayTimeout:
+		return false // which says nothing of the era
 	}
 	_, unreachable := errorAs[*url.Error](err)
 	code := remoteCode(err)
 	return !unreachable && code != codeHeaderMismatch && code != codeMissingCapability
+}
+
+// mayBeLegacySSE reports whether a POST was refused as the specification says
+// such a server would, and not with an error of the stateless era.
+func mayBeLegacySSE(err error) bool {
+	return slices.Contains([]int{http.StatusBadRequest, http.StatusNotFound, http.StatusMethodNotAllowed}, httpStatus(err)) &&
+		!slices.Contains([]int{CodeMethodNotFound, codeHeaderMismatch, codeMissingCapability, codeUnsupportedRevision}, remoteCode(err))
 }
 
 func (l *link) initialize(ctx context.Context, wanted string) error {
@@ -310,12 +317,12 @@ func (l *link) initialize(ctx context.Context, wanted string) error {
 	if err := l.send(ctx, encodeRequest(nil, noteInitialized, nil)); err != nil {
 		return err
 	}
-	if l.exchanger != nil && string(jsonGet(params, "capabilities")) != "{}" {
+	if l.dialing.streamable && string(jsonGet(params, "capabilities")) != "{}" {
 		// Some servers ask on the standalone stream even during a call, and drop
 		// the question if that stream is not yet open.
 		opening, cancel := context.WithTimeout(ctx, time.Second)
 		defer cancel()
-		await(opening, l.exchanger.listening())
+		await(opening, l.dialing.listening)
 	}
 	if c.hooks != nil && l.exchanger == nil {
 		// What a server asks on being initialized, such as the roots, must arrive

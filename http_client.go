@@ -10,11 +10,13 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -48,32 +50,34 @@ func (t *HTTPTransport) String() string {
 // Dial opens a connection. For Streamable HTTP that takes no request.
 func (t *HTTPTransport) Dial(ctx context.Context) (Conn, error) {
 	u, err := url.Parse(t.URL)
-	if err != nil || u.Host == "" {
-		return nil, fmt.Errorf("%v is not an absolute URL", t)
+	if err != nil || u.Host == "" || !slices.Contains([]string{"ws", "wss", "http", "https"}, u.Scheme) {
+		return nil, fmt.Errorf("want an absolute ws, wss, http or https URL, not %v", t)
 	}
 	transport := t.Transport
-	switch u.Scheme {
-	case "ws", "wss":
-		u.Scheme, transport = "http"+u.Scheme[2:], cmp.Or(transport, TransportWebSocket)
-	case "http", "https":
-	default:
-		return nil, fmt.Errorf("%v is not a ws, wss, http or https URL", t)
+	if secure, ok := strings.CutPrefix(u.Scheme, "ws"); ok {
+		u.Scheme, transport = "http"+secure, cmp.Or(transport, TransportWebSocket)
+	}
+	d, ok := ctx.Value(dialingKey{}).(*dialing)
+	if !ok {
+		d = &dialing{paramHeaders: func(http.Header, []byte) {}}
 	}
 	p := newHTTPPeer(ctx, t, u)
-	switch transport {
-	case "", TransportStreamable:
-		return newStreamableConn(p, transport == ""), nil
-	case TransportSSE:
-		return dialSSE(ctx, p)
-	case TransportWebSocket:
-		defer p.cancel(nil)
+	switch {
+	case transport == TransportSSE, transport == "" && d.legacy:
+		conn, err := dialSSE(ctx, p)
+		d.sessionOnly = err == nil
+		return conn, err
+	case transport == TransportStreamable, transport == "":
+		conn := &streamableConn{httpPeer: p, paramHeaders: d.paramHeaders, listened: make(chan struct{})}
+		d.streamable, d.listening, d.mayFallBack = true, conn.listened, transport == ""
+		return conn, nil
+	case transport == TransportWebSocket:
 		conn, err := wsDial(p.request(ctx, http.MethodGet, u, nil), p.do, p.limits)
 		if err != nil {
 			return nil, err
 		}
 		return conn, nil
 	}
-	p.cancel(nil)
 	return nil, fmt.Errorf("HTTPTransport.Transport is %q, which is not an HTTP transport", transport)
 }
 
@@ -92,6 +96,8 @@ func (e *HTTPError) Error() string {
 	detail := clip(strings.TrimSpace(string(e.Body)))
 	if e.protocol != nil {
 		detail = e.protocol.Error()
+	} else if to := e.Header.Get("Location"); to != "" {
+		detail = "not following the redirect to " + clip(URL(to).String())
 	}
 	return strings.TrimSuffix(fmt.Sprintf("HTTP %d %s: %s", e.StatusCode, http.StatusText(e.StatusCode), detail), ": ")
 }
@@ -148,6 +154,7 @@ func newHTTPPeer(ctx context.Context, t *HTTPTransport, u *url.URL) *httpPeer {
 	for name, values := range t.Header {
 		p.header[http.CanonicalHeaderKey(name)] = values
 	}
+	delete(p.header, headerRevision) // it is negotiated
 	p.credentials, _ = ctx.Value(credentialsKey{}).(func() http.Header)
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
 	if t.HTTPClient == nil {
@@ -157,7 +164,7 @@ func newHTTPPeer(ctx context.Context, t *HTTPTransport, u *url.URL) *httpPeer {
 	p.client.Timeout = 0
 	p.client.CheckRedirect = func(req *http.Request, via []*http.Request) error {
 		if !sameOrigin(req.URL, u) || req.Method != via[0].Method || len(via) > 10 {
-			return fmt.Errorf("not following a redirect to %v", URL(req.URL.String()))
+			return http.ErrUseLastResponse
 		}
 		if check != nil {
 			return check(req, via)
@@ -216,9 +223,32 @@ func (p *httpPeer) do(req *http.Request) (*http.Response, error) {
 	return nil, failure
 }
 
+// send is do for a message. The error has errSessionLost if the request named a
+// session that the server does not know, and ErrInterrupted unless the server
+// refused it or was never reached.
+func (p *httpPeer) send(req *http.Request, inSession bool) (*http.Response, error) {
+	var unreached atomic.Bool // never set by a RoundTripper that does not trace
+	resp, err := p.do(req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
+		GetConn: func(string) { unreached.Store(true) },
+		GotConn: func(httptrace.GotConnInfo) { unreached.Store(false) },
+	})))
+	if err == nil {
+		return resp, nil
+	}
+	_, unauthorized := errorAs[oauthFailure](err)
+	switch status := httpStatus(err); {
+	case status == http.StatusNotFound && inSession:
+		return nil, fmt.Errorf("%w: %w", errSessionLost, err)
+	case status == http.StatusBadGateway, status == http.StatusGatewayTimeout,
+		status == 0 && !unreached.Load() && !unauthorized:
+		return nil, fmt.Errorf("%w: %w", ErrInterrupted, err)
+	}
+	return nil, err
+}
+
 // post sends a message to which no reply comes in the response.
-func (p *httpPeer) post(req *http.Request) error {
-	resp, err := p.do(req)
+func (p *httpPeer) post(req *http.Request, inSession bool) error {
+	resp, err := p.send(req, inSession)
 	if err == nil {
 		discard(resp)
 	}
@@ -248,18 +278,6 @@ func (p *httpPeer) openEvents(req *http.Request) (*http.Response, error) {
 
 var errNotEvents = errors.New("the response is not an event stream")
 
-// interrupted marks the failure of a POST as one after which it may have run,
-// unless the server refused it or was never reached.
-func interrupted(err error) error {
-	if _, refused := errorAs[oauthFailure](err); refused {
-		return err
-	}
-	if op, ok := errorAs[*net.OpError](err); ok && (op.Op == "dial" || op.Op == "proxyconnect") || httpStatus(err) != 0 {
-		return err
-	}
-	return fmt.Errorf("%w: %w", ErrInterrupted, err)
-}
-
 // deliver hands Read a message, or the failure of one request.
 func (p *httpPeer) deliver(data []byte, err error) {
 	select {
@@ -281,11 +299,4 @@ func (p *httpPeer) Close() error {
 	p.cancel(io.EOF)
 	<-p.tasks.close()
 	return nil
-}
-
-// sibling returns a peer for another connection to the same server.
-func (p *httpPeer) sibling() *httpPeer {
-	s := &httpPeer{url: p.url, client: p.client, header: p.header, credentials: p.credentials, limits: p.limits, inbox: make(chan received)}
-	s.ctx, s.cancel = context.WithCancelCause(context.Background())
-	return s
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 )
 
 type sseClientConn struct {
@@ -77,22 +78,30 @@ func (c *sseClientConn) setEndpoint(data []byte) error {
 	return nil
 }
 
-func (c *sseClientConn) sessionOnly() {}
+// sseHeadStart is how long the POST of a request holds up the next message. That
+// keeps the order, though some servers give the status only once the call is over.
+const sseHeadStart = 20 * time.Millisecond
 
-// Write posts a message. A status of failure, but for a lost session, fails
-// only that request.
+// Write posts a message. The failure of a request's POST fails only that request.
 func (c *sseClientConn) Write(_ context.Context, data []byte) error {
-	data = bytes.Clone(data)
-	req := c.request(c.ctx, http.MethodPost, c.endpoint, data)
+	m := parseMessage(bytes.Clone(data), c.limits)
+	req := c.request(c.ctx, http.MethodPost, c.endpoint, m.data)
 	if c.session != "" {
 		req.Header.Set(headerSession, c.session)
 	}
-	err := c.post(req)
-	if status := httpStatus(err); status == 0 || status == http.StatusNotFound {
-		return err
+	if !m.isRequest() {
+		if err := c.post(req, true); httpStatus(err) == 0 || errors.Is(err, errSessionLost) {
+			return err
+		}
+		return nil
 	}
-	if m := parseMessage(data, c.limits); m.isRequest() {
-		c.deliver(nil, &undelivered{m.id, err})
-	}
+	posted := make(chan struct{})
+	c.tasks.spawn(func() {
+		defer close(posted)
+		if err := c.post(req, true); err != nil {
+			c.deliver(nil, &undelivered{m.id, err})
+		}
+	})
+	awaitFor(sseHeadStart, posted)
 	return nil
 }

@@ -50,8 +50,19 @@ const childEnv = "HOME LANG LC_ALL LOGNAME PATH SHELL TERM TMPDIR TZ USER " +
 	"APPDATA COMSPEC HOMEDRIVE HOMEPATH LOCALAPPDATA PATHEXT PROCESSOR_ARCHITECTURE PROGRAMFILES " +
 	"SYSTEMDRIVE SYSTEMROOT TEMP TMP USERNAME USERPROFILE WINDIR"
 
-func (t *StdioTransport) environment() []string {
-	env, base := os.Environ(), strings.Fields(childEnv)
+// command returns the child, not yet started.
+func (t *StdioTransport) command() (*exec.Cmd, error) {
+	if i := slices.IndexFunc(t.Env, func(pair string) bool { return !strings.Contains(pair, "=") }); i >= 0 {
+		return nil, fmt.Errorf("StdioTransport.Env[%d] is not of the form NAME=value", i)
+	}
+	// For a child in a group of its own, os would blame the program for this.
+	if _, err := os.Stat(t.Dir); err != nil && t.Dir != "" {
+		return nil, fmt.Errorf("StdioTransport.Dir: %w", err)
+	}
+	cmd := exec.Command(t.Command, t.Args...)
+	cmd.Dir, cmd.WaitDelay = t.Dir, childLinger
+	setProcessGroup(cmd)
+	env, base := cmd.Environ(), strings.Fields(childEnv)
 	if !t.InheritEnv {
 		env = slices.DeleteFunc(env, func(pair string) bool {
 			name, _, _ := strings.Cut(pair, "=")
@@ -61,7 +72,8 @@ func (t *StdioTransport) environment() []string {
 			return !slices.Contains(base, name)
 		})
 	}
-	return append(orEmpty(env), t.Env...)
+	cmd.Env = append(orEmpty(env), t.Env...)
+	return cmd, nil
 }
 
 const (
@@ -73,6 +85,10 @@ const (
 
 // Dial starts the child.
 func (t *StdioTransport) Dial(context.Context) (Conn, error) {
+	cmd, err := t.command()
+	if err != nil {
+		return nil, err
+	}
 	// These pipes, unlike exec's, stay open after Wait, until all has been read.
 	childIn, in, err := os.Pipe()
 	if err != nil {
@@ -85,11 +101,9 @@ func (t *StdioTransport) Dial(context.Context) (Conn, error) {
 		return nil, err
 	}
 	defer childOut.Close()
-	c := &childConn{lineConn: newLineConn(out, in), in: in, cmd: exec.Command(t.Command, t.Args...), exited: make(chan struct{})}
+	c := &childConn{lineConn: newLineConn(out, in), in: in, cmd: cmd, exited: make(chan struct{})}
 	c.stderr.copy = t.Stderr
-	c.cmd.Dir, c.cmd.Env, c.cmd.WaitDelay = t.Dir, t.environment(), childLinger
 	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = childIn, childOut, &c.stderr
-	setProcessGroup(c.cmd)
 	if err := c.cmd.Start(); err != nil {
 		_ = c.lineConn.Close()
 		return nil, err

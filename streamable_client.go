@@ -9,23 +9,20 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 )
 
 type streamableConn struct {
 	*httpPeer
-	mayFallBack bool
-	listened    chan struct{} // closed after the first GET
+	paramHeaders func(header http.Header, params []byte)
+	listened     chan struct{} // closed after the first GET
+	written      sync.Map      // by id, the CancelFunc of each request that came through Write
 
 	mu                sync.Mutex
 	session, revision string // from the reply to initialize
-}
-
-func newStreamableConn(p *httpPeer, mayFallBack bool) *streamableConn {
-	return &streamableConn{httpPeer: p, mayFallBack: mayFallBack, listened: make(chan struct{})}
 }
 
 // sessionRequest returns a request with the session's headers, if there is one.
@@ -43,24 +40,25 @@ func (c *streamableConn) sessionRequest(ctx context.Context, method string, body
 	return req
 }
 
-func (c *streamableConn) exchange(ctx context.Context, data []byte, m *message, header http.Header, receive func(*message)) (*message, error) {
+func (c *streamableConn) exchange(ctx context.Context, data []byte, m *message, receive func(*message)) (*message, error) {
 	req := c.sessionRequest(ctx, http.MethodPost, data)
-	maps.Copy(req.Header, header)
 	stateless := req.Header[headerRevision] == nil && m.method != methodInitialize
 	if stateless {
 		req.Header[headerRevision], req.Header[headerMethod] = []string{RevisionStateless}, []string{m.method}
 		if runsHandler(m.method) {
 			req.Header[headerName] = []string{encodeHeader(jsonString(jsonGet(m.params, kinds[targetKind(m.method)].key)))}
 		}
+		if m.method == methodCall {
+			c.paramHeaders(req.Header, m.params)
+		}
 	}
-	resp, err := c.do(req)
-	switch status, code := httpStatus(err), remoteCode(err); {
-	case status == http.StatusNotFound && req.Header[headerSession] != nil:
-		return nil, fmt.Errorf("%w: %w", errSessionLost, err)
-	case status == http.StatusBadRequest && stateless && code != CodeInvalidParams && code != codeHeaderMismatch && code != codeMissingCapability && code != codeParseError:
-		return nil, eraDoubt{err}
-	case err != nil:
-		return nil, interrupted(err)
+	resp, err := c.send(req, req.Header[headerSession] != nil)
+	if err != nil {
+		if stateless && httpStatus(err) == http.StatusBadRequest &&
+			!slices.Contains([]int{CodeInvalidParams, codeHeaderMismatch, codeMissingCapability, codeParseError}, remoteCode(err)) {
+			err = eraDoubt{err}
+		}
+		return nil, err
 	}
 	if m.method == methodInitialize {
 		c.mu.Lock()
@@ -103,7 +101,7 @@ func (c *streamableConn) readReply(resp *http.Response, take func(*message) bool
 	if errors.Is(err, errTooLarge) {
 		return fmt.Errorf("mcp: the reply: %w", err)
 	} else if err != nil {
-		return interrupted(err)
+		return fmt.Errorf("%w: %w", ErrInterrupted, err)
 	}
 	m := parseMessage(data, c.limits)
 	if m.fault != nil && !m.isReply {
@@ -122,8 +120,7 @@ func (c *streamableConn) follow(ctx context.Context, resp *http.Response, resuma
 	var at streamPosition
 	err := c.readEvents(resp, &at, take)
 	for failures := 0; err != nil && !errors.Is(err, errTooLarge); failures++ {
-		status := httpStatus(err)
-		if !resumable || at.lastID == "" || failures == resumeAttempts || 0 < status && status < 500 || !sleep(ctx, at.delay(failures)) {
+		if !resumable || at.lastID == "" || failures == resumeAttempts || streamRefused(err) || !sleep(ctx, at.delay(failures)) {
 			return fmt.Errorf("%w: the stream ended before the reply: %w", ErrInterrupted, err)
 		}
 		if resp, err = c.openStream(ctx, at); err == nil {
@@ -131,6 +128,12 @@ func (c *streamableConn) follow(ctx context.Context, resp *http.Response, resuma
 		}
 	}
 	return err
+}
+
+// streamRefused reports whether the same GET would fail in the same way again.
+func streamRefused(err error) bool {
+	status := httpStatus(err)
+	return errors.Is(err, errNotEvents) || 0 < status && status < 500 && status != http.StatusConflict && status != http.StatusTooManyRequests
 }
 
 // A streamPosition is where and when to take up a stream again.
@@ -178,19 +181,23 @@ func (c *streamableConn) listen() {
 	for failures, served := 0, false; ; failures++ {
 		resp, err := c.openStream(c.ctx, at)
 		first()
-		switch status := httpStatus(err); {
+		switch opened := time.Now(); {
 		case err == nil:
-			failures, served = 0, true
-			if errors.Is(c.readEvents(resp, &at, func(data []byte) bool { c.deliver(data, nil); return true }), errTooLarge) {
+			served = true
+			err := c.readEvents(resp, &at, func(data []byte) bool { failures = 0; c.deliver(data, nil); return true })
+			if errors.Is(err, errTooLarge) {
 				at.lastID = ""
 				c.deliver(nil, new(outline))
 			}
-		case status == http.StatusNotFound && served:
+			if time.Since(opened) >= steadyAge {
+				failures = 0
+			}
+		case httpStatus(err) == http.StatusNotFound && served:
 			c.cancel(errSessionLost)
-		case 0 < status && status < 500 && at.lastID != "":
-			at.lastID = ""
-		case errors.Is(err, errNotEvents), 0 < status && status < 500 && status != http.StatusConflict && status != http.StatusTooManyRequests:
+		case streamRefused(err) && at.lastID == "":
 			return
+		case streamRefused(err):
+			at.lastID = ""
 		}
 		if !sleep(c.ctx, at.delay(failures)) {
 			return
@@ -198,49 +205,47 @@ func (c *streamableConn) listen() {
 	}
 }
 
-func (c *streamableConn) listening() <-chan struct{} { return c.listened }
-
 // Write posts a notification or a reply and waits for the status. A request
 // comes this way only if the Conn is wrapped, and its response goes to Read.
 func (c *streamableConn) Write(ctx context.Context, data []byte) error {
-	data = bytes.Clone(data)
-	m := parseMessage(data, c.limits)
+	m := parseMessage(bytes.Clone(data), c.limits)
 	if m.isRequest() {
-		c.tasks.spawn(func() {
-			reply, err := c.exchange(c.ctx, data, m, nil, func(m *message) { c.deliver(m.data, nil) })
-			if errors.Is(err, errSessionLost) {
-				c.cancel(errSessionLost)
-			} else if err != nil {
-				c.deliver(nil, &undelivered{m.id, err})
-			} else {
-				c.deliver(reply.data, nil)
-			}
-		})
+		c.start(m)
 		return nil
 	}
-	req := c.sessionRequest(ctx, http.MethodPost, data)
-	if req.Header[headerRevision] == nil {
-		req.Header[headerRevision], req.Header[headerMethod] = []string{RevisionStateless}, []string{m.method}
+	req := c.sessionRequest(ctx, http.MethodPost, m.data)
+	if m.method == noteCancelled {
+		if cancel, ok := c.written.Load(string(jsonGet(m.params, "requestId"))); ok {
+			cancel.(context.CancelFunc)()
+		}
 	}
-	err := c.post(req)
+	if req.Header[headerRevision] == nil {
+		return nil // the stateless era has no such POST: closing the response cancels
+	}
+	err := c.post(req, req.Header[headerSession] != nil)
 	if err == nil && m.method == noteInitialized && !isClosed(c.listened) {
 		c.tasks.spawn(c.listen)
 	}
 	return err
 }
 
-// fallBack tries legacy SSE where a POST was refused as the specification says
-// such a server would.
-func (c *streamableConn) fallBack(ctx context.Context, cause error) (Conn, error) {
-	status := httpStatus(cause)
-	if !c.mayFallBack || status != http.StatusBadRequest && status != http.StatusNotFound && status != http.StatusMethodNotAllowed {
-		return nil, nil
-	}
-	conn, err := dialSSE(ctx, c.sibling())
-	if err != nil {
-		return nil, fmt.Errorf("nor does legacy SSE answer: %w", err)
-	}
-	return conn, nil
+// start begins an exchange whose messages all go to Read.
+func (c *streamableConn) start(m *message) {
+	ctx, cancel := context.WithCancel(c.ctx)
+	c.written.Store(string(m.id), cancel)
+	c.tasks.spawn(func() {
+		defer cancel()
+		defer c.written.Delete(string(m.id))
+		reply, err := c.exchange(ctx, m.data, m, func(m *message) { c.deliver(m.data, nil) })
+		if err == nil && reply.id == nil {
+			_, err = reply.outcome()
+		}
+		if err != nil {
+			c.deliver(nil, &undelivered{m.id, err})
+		} else {
+			c.deliver(reply.data, nil)
+		}
+	})
 }
 
 // Close ends the session, if the server lets it in good time.
@@ -250,7 +255,7 @@ func (c *streamableConn) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
 	defer cancel()
 	if req := c.sessionRequest(ctx, http.MethodDelete, nil); req.Header[headerSession] != nil && !lost {
-		_ = c.post(req) // else it expires
+		_ = c.post(req, true) // else it expires
 	}
 	return c.httpPeer.Close()
 }
