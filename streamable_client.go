@@ -71,8 +71,8 @@ func (c *streamableConn) exchange(ctx context.Context, data []byte, m *message, 
 		for _, got := range got.batch {
 			take(got)
 		}
-		// In this response, a reply or a fault that has no id can only be ours.
-		if got.isReply && (got.id == nil || bytes.Equal(got.id, m.id)) {
+		// In this response, an error or a fault that has no id can only be ours.
+		if got.isReply && (got.id == nil && cmp.Or(got.err, got.fault) != nil || bytes.Equal(got.id, m.id)) {
 			reply = got
 		} else if got.batch == nil {
 			receive(got)
