@@ -1,0 +1,185 @@
+//go:build unix
+
+package mcp_test
+
+// The test binary, run again, is the child. These tests take real time.
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/mcp/mcp"
+)
+
+func TestMain(m *testing.M) {
+	if len(os.Args) == 2 && strings.HasPrefix(os.Args[1], "child=") {
+		childMain(os.Args[1][len("child="):])
+		syscall.Exit(0) // os.Exit takes a second under the race detector
+	}
+	os.Setenv("GOMCP_TEST_SECRET", "parent's")
+	os.Exit(m.Run())
+}
+
+func childMain(role string) {
+	die := func(why string) {
+		fmt.Fprintln(os.Stderr, why)
+		syscall.Exit(3)
+	}
+	var in io.Reader = os.Stdin
+	switch role {
+	case "crash":
+		die("no configuration")
+	case "old":
+		first, _ := bufio.NewReaderSize(os.Stdin, 16).ReadString('\n')
+		if fmt.Fprint(os.Stderr, "start;"); strings.Contains(first, "server/discover") {
+			die("unknown method")
+		}
+		in = io.MultiReader(strings.NewReader(first), in)
+	case "noisy":
+		fmt.Print("Server ready\r\n\n")
+		fmt.Fprint(os.Stderr, strings.Repeat("log line\n", 30_000))
+	case "sleep":
+		time.Sleep(5 * time.Second)
+		return
+	case "stubborn": // shakes hands, and then neither reads nor stops
+		terminated := make(chan os.Signal, 1)
+		signal.Notify(terminated, syscall.SIGTERM)
+		var m clientMessage
+		json.NewDecoder(in).Decode(&m)
+		fmt.Println(m.greeting())
+		time.AfterFunc(time.Minute, func() { syscall.Exit(1) })
+		for range terminated {
+			fmt.Fprint(os.Stderr, "terminated")
+		}
+	}
+	s := mcp.NewServer("child", "1", &mcp.ServerOptions{Logger: quiet})
+	tool := func(name string, fn func() any) {
+		mcp.AddTool(s, mcp.Tool{Name: name}, func(context.Context, none) (any, error) { return fn(), nil })
+	}
+	tool("pid", func() any { return os.Getpid() })
+	tool("env", func() any { return os.Environ() })
+	tool("die", func() any { die("out of memory"); return nil })
+	tool("desert", func() any { // leaves a process of another group holding the pipes
+		heir := exec.Command(os.Args[0], "child=sleep")
+		heir.Stdout, heir.Stderr, heir.SysProcAttr = os.Stdout, os.Stderr, &syscall.SysProcAttr{Setpgid: true}
+		heir.Start()
+		return heir.Process.Pid
+	})
+	s.Serve(context.Background(), mcp.LineConn(in, os.Stdout))
+}
+
+func childCommand(t *testing.T, role string) *mcp.StdioTransport {
+	self, err := os.Executable()
+	must(t, err)
+	return mcp.Command(self, "child="+role)
+}
+
+func TestChildMayPrintBannersAndLogsAndOutlivesTheConnectContext(t *testing.T) {
+	t.Parallel()
+	var copied clientTrail
+	for _, stderr := range []io.Writer{nil, &copied} {
+		child := childCommand(t, "noisy")
+		child.Stderr = stderr
+		ctx, cancel := context.WithCancel(t.Context())
+		c, err := mcp.Connect(ctx, &clientTap{Transport: child}, &mcp.ClientOptions{Logger: quiet, Reconnect: &mcp.Backoff{}})
+		cancel()
+		must(t, err)
+		pid := call[int](t, c, "pid", nil)
+		c.Close()
+		clientWantIs(t, syscall.Kill(pid, 0), syscall.ESRCH, true)
+	}
+	equal(t, copied.count("log line\n"), 30_000)
+}
+
+func TestChildThatDiesGivesItsStatusAndLastWordsAndIsRestarted(t *testing.T) {
+	t.Parallel()
+	_, err := mcp.Connect(t.Context(), childCommand(t, "crash"), nil)
+	wantError(t, err, "exit status 3", "no configuration")
+
+	c := wire{}.dial(t, childCommand(t, "noisy"), nil)
+	first := call[int](t, c, "pid", nil)
+	err = clientTry(t, c, "die")
+	clientWantIs(t, err, mcp.ErrInterrupted, true)
+	if wantError(t, err, "exit status 3", "log line\nout of memory"); len(err.Error()) > 4<<10 {
+		t.Errorf("the error has %d bytes", len(err.Error()))
+	}
+	if call[int](t, c, "pid", nil) == first {
+		t.Error("the same process answers")
+	}
+}
+
+func TestChildThatDiesOfTheProbeIsStartedOnceMore(t *testing.T) {
+	t.Parallel()
+	var stderr clientTrail
+	child := childCommand(t, "old")
+	child.Stderr = &stderr
+	c := wire{}.dial(t, child, nil)
+	equal(t, c.Server().Revision, mcp.RevisionSession)
+	clientWantIs(t, clientTry(t, c, "die"), mcp.ErrInterrupted, true)
+	call[int](t, c, "pid", nil)
+	c.Close()
+	equal(t, []int{stderr.count("start;"), stderr.count("unknown method")}, []int{3, 1})
+}
+
+func TestChildsDeathIsNoticedWhileAGrandchildHoldsItsPipes(t *testing.T) {
+	t.Parallel()
+	c := wire{}.dial(t, childCommand(t, "plain"), &mcp.ClientOptions{Timeout: 4 * time.Second, Reconnect: &mcp.Backoff{}})
+	heir := call[int](t, c, "desert", nil)
+	wantError(t, clientTry(t, c, "die"), "exit status 3")
+	must(t, syscall.Kill(heir, syscall.SIGKILL))
+}
+
+func TestChildGetsAMinimalEnvironmentUnlessItInherits(t *testing.T) {
+	t.Parallel()
+	for _, inherit := range []bool{false, true} {
+		child := childCommand(t, "plain")
+		child.Env, child.InheritEnv, child.Dir = []string{"HOME=/given"}, inherit, t.TempDir()
+		env := call[[]string](t, wire{}.dial(t, child, nil), "env", nil)
+		for pair, want := range map[string]bool{"HOME=/given": true, "PATH=" + os.Getenv("PATH"): true, "GOMCP_TEST_SECRET=parent's": inherit, "PWD=" + child.Dir: inherit} {
+			if slices.Contains(env, pair) != want {
+				t.Errorf("with InheritEnv %v, having %s is %v", inherit, pair, !want)
+			}
+		}
+	}
+	equal(t, mcp.Command("server", "--key=secret").String(), "server")
+}
+
+func TestCloseEndsALaunchersWholeGroupWhileAWriteIsBlocked(t *testing.T) {
+	t.Parallel()
+	// Whatever lives on keeps this pipe open.
+	fifo := filepath.Join(t.TempDir(), "alive")
+	must(t, exec.Command("mkfifo", fifo).Run())
+	gone := make(chan error, 1)
+	go func() { _, err := os.ReadFile(fifo); gone <- err }()
+
+	var stderr clientTrail
+	launcher := mcp.Command("sh", "-c", `"$0" child=stubborn 3>"$1"; true`, childCommand(t, "").Command, fifo)
+	launcher.Stderr = &stderr
+	c := clientStateless.dial(t, launcher, nil)
+	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	defer cancel()
+	if _, err := mcp.Call[none](ctx, c, "tool", map[string]string{"text": strings.Repeat("x", 256<<10)}); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("the call gives %v", err)
+	}
+	c.Close()
+	select {
+	case err := <-gone:
+		must(t, err)
+	case <-time.After(10 * time.Second):
+		t.Error("the server outlives Close")
+	}
+	equal(t, stderr.count("terminated"), 1)
+}
