@@ -48,13 +48,6 @@ type sealedState struct {
 	Relay    relayState                 `json:"r,omitzero"`
 }
 
-// relayState is where a proxy left off with its upstream.
-type relayState struct {
-	Parked string          `json:"p,omitempty"` // the call that waits there
-	State  json.RawMessage `json:"s,omitempty"` // or the upstream's own requestState
-	Keys   []string        `json:"k,omitempty"` // and what it asked
-}
-
 type askState struct {
 	mu sync.Mutex
 	sealedState

@@ -119,14 +119,13 @@ func (s *Server) contains(other *Server) bool {
 	})
 }
 
-// leave stops following the child, and reports whether that has no parent left.
+// leave stops following the child, and reports whether that cost it its last parent.
 func (m *mount) leave() (orphan bool) {
 	catalogEdits.Lock()
 	defer catalogEdits.Unlock()
-	m.detached.Store(true)
 	child := &m.child.catalog
 	child.observers = slices.DeleteFunc(child.observers, func(o observer) bool { return o == m })
-	return len(child.observers) == 0
+	return !m.detached.Swap(true) && len(child.observers) == 0
 }
 
 func (m *mount) detach() {
@@ -234,10 +233,14 @@ func (m *mount) wrap(inner *entry) *entry {
 }
 
 func (m *mount) forward(ctx context.Context, req *Request, target string) (any, error) {
-	if !m.child.work.enter(nil) {
+	var running aborter // what the child's Shutdown cancels
+	if c := callFrom(ctx); c != nil && c.req.Method != methodListen {
+		running = c
+	}
+	if !m.child.work.enter(running) {
 		return nil, errShuttingDown
 	}
-	defer m.child.work.leave(nil)
+	defer m.child.work.leave(running)
 	if w := watchFrom(ctx); req.Method == methodSubscribe && w != nil {
 		ctx = context.WithValue(ctx, watchKey{}, &watch{onStop: w.onStop, notify: func(c *change) {
 			if m.opts.RewriteURIs {

@@ -6,6 +6,7 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -32,6 +33,7 @@ type channel struct {
 	client *Client
 	header atomic.Pointer[http.Header] // the latest credentials, for what no call sends
 	warned atomic.Bool
+	turn   chan struct{} // held to change the log level
 
 	// Guarded by the upstream's mutex.
 	users     int // calls and subscriptions
@@ -39,10 +41,9 @@ type channel struct {
 	expiry    *time.Timer
 	doomed    bool // to be closed when idle
 
-	mu        sync.Mutex
-	relays    []*relay // outstanding
-	principal *string  // the first to use it
-	mixed     bool     // another has since
+	mu         sync.Mutex
+	relays     []*relay // outstanding
+	principals []string // the first two to use it
 }
 
 // relayedCapabilities are all that a proxy can relay, each under the path that
@@ -66,7 +67,7 @@ func relayable(capabilities []byte) []byte {
 }
 
 func (up *upstream) newChannel(key channelKey, changed func()) (_ *channel, err error) {
-	ch, o := &channel{up: up, key: key}, up.opts.Client
+	ch, o := &channel{up: up, key: key, turn: make(chan struct{}, 1)}, up.opts.Client
 	declared := Capabilities{}
 	for name, settings := range jsonMembers([]byte(cmp.Or(key.capabilities, string(relayable(nil))))) {
 		declared[string(name)] = settings
@@ -91,7 +92,7 @@ func (ch *channel) close() { _ = ch.client.Close() } // it cannot fail
 
 // connected waits for the outcome of the first attempt to connect, however
 // slow, and after that reports the state of the connection.
-func (ch *channel) connected(ctx context.Context) error {
+func (ch *channel) connected(ctx context.Context) (*link, error) {
 	c := ch.client
 	c.mu.Lock()
 	dialled, first := c.dialled, c.link == nil && c.dialErr == nil
@@ -103,9 +104,10 @@ func (ch *channel) connected(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
-	_, err := c.awaitLink(ctx)
-	return err
+	return c.awaitLink(ctx)
 }
+
+var errCredentials = errors.New("the gateway has no credentials for this call")
 
 // credentials returns the headers for the caller in ctx.
 func (up *upstream) credentials(ctx context.Context) (header http.Header, err error) {
@@ -113,13 +115,13 @@ func (up *upstream) credentials(ctx context.Context) (header http.Header, err er
 		return nil, nil
 	}
 	if err = protect(func() (err error) { header, err = up.opts.Credentials(ctx); return err }); err != nil {
-		return nil, fmt.Errorf("getting credentials: %w", err)
+		return nil, fmt.Errorf("%w: %w", errCredentials, err)
 	}
 	received := strings.Fields(BindingFrom(ctx).Header.Get("Authorization"))
 	for _, values := range header {
 		for _, value := range values {
 			if fields := strings.Fields(value); len(received) > 0 && len(fields) > 0 && fields[len(fields)-1] == received[len(received)-1] {
-				return nil, errors.New("ProxyOptions.Credentials returned the caller's own token, which must not go upstream")
+				return nil, fmt.Errorf("%w: ProxyOptions.Credentials returned the caller's own token, which must not go upstream", errCredentials)
 			}
 		}
 	}
@@ -136,42 +138,40 @@ func (up *upstream) authorize(ctx context.Context, ch *channel) error {
 	return err
 }
 
+// alone reports whether a call is all that is known of its caller.
+func (c *call) alone() bool { return c.origin.principal.ID == "" && c.session == nil }
+
 // caller names whom a call is from.
-func (c *call) caller() string {
+func (c *call) caller(last relayState) string {
 	switch {
 	case c.origin.principal.ID != "":
 		return "principal " + c.origin.principal.ID
 	case c.session != nil:
 		return "session " + c.session.id
+	case last.Caller != "":
+		return last.Caller
 	}
-	return fmt.Sprintf("call %d", anonymousCalls.Add(1))
+	return "call " + rand.Text()
 }
 
-var anonymousCalls atomic.Int64
-
-// route says which connection a call belongs on, given what the main one has
+// route says which connection a request belongs on, given what the main one has
 // found out about the upstream.
-func (up *upstream) route(c *call, caller string, header http.Header, main *link) (key channelKey) {
-	_, child := main.rpc.conn.(*childConn)
-	if up.opts.PerCaller {
+func (up *upstream) route(c *call, method, caller string, header http.Header, main *link) (key channelKey) {
+	anonymous, tied := c.origin.principal.ID == "", main.exchanger != nil
+	if up.opts.PerCaller && (!c.alone() || runsHandler(method)) {
 		key.owner = caller
 	}
-	if child && !up.opts.PerCaller {
-		return key // one process serves all
-	}
-	// The caller's own era, if that costs it nothing: on a shared connection, only
-	// HTTP ties a session's questions to their calls.
-	key.session = !c.revision.stateless() && main.revision.stateless() && up.opts.Client.Revision == "" &&
-		slices.Contains(main.supported, RevisionSession) && (main.exchanger != nil || up.opts.PerCaller)
-	if child && c.origin.principal.ID != "" {
-		key.session = false // one process serves the principal in both eras
-	}
-	sessions := key.session || !main.revision.stateless()
-	if sessions && (main.exchanger != nil && !up.opts.PerCaller || up.opts.PerCaller && c.origin.principal.ID == "" && !c.revision.stateless()) {
+	// A session may mirror its caller's if it serves no other, or if its transport
+	// ties each question to a call.
+	mirrors := !c.revision.stateless() && (tied || key.owner != "" && anonymous)
+	key.session = mirrors && main.revision.stateless() && up.opts.Client.Revision == "" && slices.Contains(main.supported, RevisionSession)
+	stateless := main.revision.stateless() && !key.session
+	if !stateless && (tied && key.owner == "" || mirrors && anonymous) {
 		key.capabilities = string(relayable(orEmpty(c.capabilities)))
 	}
-	if up.opts.Credentials != nil && key.owner == "" && (sessions || main.exchanger == nil) {
-		if key.owner = caller; c.origin.principal.ID == "" {
+	// Credentials belong to the connection, unless a request can bring its own.
+	if up.opts.Credentials != nil && key.owner == "" && (!stateless || !tied || method == methodSubscribe) {
+		if key.owner = caller; anonymous {
 			key.owner = fmt.Sprintf("credentials %q", header)
 		}
 	}
@@ -180,7 +180,7 @@ func (up *upstream) route(c *call, caller string, header http.Header, main *link
 
 // acquire returns the connection for a call, to be released, and a context with
 // the caller's credentials. It may still be connecting.
-func (up *upstream) acquire(ctx context.Context, c *call, caller string) (context.Context, *channel, error) {
+func (up *upstream) acquire(ctx context.Context, c *call, method, caller string) (context.Context, *channel, error) {
 	header, err := up.credentials(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -192,7 +192,7 @@ func (up *upstream) acquire(ctx context.Context, c *call, caller string) (contex
 	if err != nil {
 		return nil, nil, err
 	}
-	key := up.route(c, caller, header, main)
+	key := up.route(c, method, caller, header, main)
 	if key == (channelKey{}) {
 		return ctx, up.main, nil
 	}
@@ -214,26 +214,19 @@ func (up *upstream) acquire(ctx context.Context, c *call, caller string) (contex
 	up.mu.Unlock()
 	if fresh && err == nil {
 		ch.start()
-		if key.owner == caller && c.origin.principal.ID == "" {
-			ch.closeWith(c.session)
+		if key.owner == caller && c.origin.principal.ID == "" && c.session != nil {
+			c.session.atClose(ch.doom)
 		}
 	}
 	return ctx, ch, err
 }
 
-// closeWith ties a connection's life to a session's, or with none to one call's.
-func (ch *channel) closeWith(s *session) {
-	doom := func() {
-		ch.up.mu.Lock()
-		defer ch.up.mu.Unlock()
-		if ch.doomed = true; ch.users == 0 {
-			ch.up.dropLocked(ch)
-		}
-	}
-	if s == nil {
-		doom()
-	} else {
-		s.atClose(doom)
+// doom closes the connection as soon as it is idle.
+func (ch *channel) doom() {
+	ch.up.mu.Lock()
+	defer ch.up.mu.Unlock()
+	if ch.doomed = true; ch.users == 0 {
+		ch.up.dropLocked(ch)
 	}
 }
 
@@ -299,30 +292,31 @@ func (ch *channel) release() {
 // needLogs makes sure that a session upstream sends records at a level. They
 // are filtered again for each caller.
 func (ch *channel) needLogs(ctx context.Context, level slog.Level) {
-	c := ch.client
-	for {
-		current := c.level.Load()
-		if int32(level) >= current {
-			return
-		}
-		if c.level.CompareAndSwap(current, int32(level)) {
-			break
-		}
-	}
-	if l, err := c.awaitLink(ctx); err == nil {
-		_ = l.setLevel(ctx) // the call matters more than its logs
+	ch.turn <- struct{}{} // so that no call overtakes the change
+	defer func() { <-ch.turn }()
+	if int32(level) < ch.client.level.Load() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), probeTimeout)
+		defer cancel()
+		_ = ch.client.SetLogLevel(ctx, level) // the call matters more than its logs
 	}
 }
 
-func (ch *channel) enter(r *relay, principal string) {
-	ch.mu.Lock()
-	defer ch.mu.Unlock()
-	if ch.principal == nil {
-		ch.principal = new(string)
-		*ch.principal = principal
+// enter waits for the connection and, whatever the outcome, counts r among its
+// relays. What a server asks on connecting is for r only if it is the owner's.
+func (ch *channel) enter(ctx context.Context, r *relay) (l *link, err error) {
+	if ch.key.owner != r.caller {
+		l, err = ch.connected(ctx)
 	}
-	ch.mixed = ch.mixed || *ch.principal != principal
+	ch.mu.Lock()
+	if id := r.call.Load().origin.principal.ID; len(ch.principals) < 2 && !slices.Contains(ch.principals, id) {
+		ch.principals = append(ch.principals, id)
+	}
 	ch.relays = append(ch.relays, r)
+	ch.mu.Unlock()
+	if ch.key.owner == r.caller {
+		l, err = ch.connected(ctx)
+	}
+	return l, err
 }
 
 func (ch *channel) leave(r *relay) {
@@ -337,10 +331,10 @@ func (ch *channel) leave(r *relay) {
 func (ch *channel) untied(m *message) receiver {
 	ch.mu.Lock()
 	var found *relay
-	ambiguous := ch.mixed && len(ch.relays) > 0
+	ambiguous := len(ch.principals) > 1 && len(ch.relays) > 0
 	for _, r := range ch.relays {
 		ambiguous = ambiguous || r.caller != ch.relays[0].caller
-		if !r.over.Load() {
+		if !isClosed(r.done) && (found == nil || runsHandler(r.out.method)) {
 			found = r
 		}
 	}

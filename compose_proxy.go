@@ -41,7 +41,9 @@ type ProxyOptions struct {
 	// Credentials, if set, returns headers to add for the caller in ctx, or for
 	// the proxy's own listing if the [Binding] is empty. No header of the
 	// caller's goes upstream otherwise, and its Authorization is refused even
-	// here. Callers never share an upstream session opened with credentials.
+	// here. An upstream session, WebSocket or subscription serves one principal
+	// or, among callers who have none, those with the same headers. A child
+	// process cannot take credentials.
 	Credentials func(ctx context.Context) (http.Header, error)
 
 	// Client configures the connections. By default they are redialled without
@@ -71,6 +73,9 @@ func Proxy(ctx context.Context, t Transport, opts *ProxyOptions) (*Server, error
 		o.Name = name.String()
 	}
 	o.Name = cmp.Or(o.Name, "upstream")
+	if _, child := t.(*StdioTransport); child && o.Credentials != nil {
+		return nil, fmt.Errorf("mcp: upstream %q: a child process takes no headers (ProxyOptions.Credentials)", o.Name)
+	}
 	o.Client.Logger = cmp.Or(o.Client.Logger, o.Server.Logger, slog.Default()).With("upstream", o.Name)
 	o.Client.Reconnect = cmp.Or(o.Client.Reconnect, &Backoff{Retries: -1})
 	o.Client.Elicit, o.Client.Sample, o.Client.Roots, o.Client.RootsFunc = nil, nil, nil, nil
@@ -112,6 +117,7 @@ type upstream struct {
 	parked   map[string]*relay
 	links    map[string]bool // unlisted addresses that the upstream has handed out
 	linked   []string        // the same, oldest first
+	apps     map[string]bool // the ui:// addresses in its tools' definitions
 }
 
 func (up *upstream) unavailable() error {
@@ -158,11 +164,13 @@ func (up *upstream) follow() {
 		ctx, cancel := context.WithTimeout(up.ctx, redialTimeout)
 		err := up.authorize(ctx, up.main)
 		if err == nil {
-			err = up.main.connected(ctx)
+			_, err = up.main.connected(ctx)
 		}
 		if err == nil && !watching {
-			_, watchErr := client.OnListChanged(ctx, func(context.Context, Kind) { up.markStale() })
+			brief, cancel := context.WithTimeout(ctx, probeTimeout) // a server that stays silent is polled
+			_, watchErr := client.OnListChanged(brief, func(context.Context, Kind) { up.markStale() })
 			watching = watchErr == nil
+			cancel()
 		}
 		if isClosed(up.stale); err == nil {
 			err = up.refresh(ctx)
@@ -170,7 +178,9 @@ func (up *upstream) follow() {
 		cancel()
 
 		up.mu.Lock()
-		if up.down = nil; err != nil {
+		if up.down = nil; isLoopError(err) {
+			up.down = fmt.Errorf("upstream %q: %s", up.opts.Name, errLoop.Message)
+		} else if err != nil {
 			up.down = up.unavailable()
 		}
 		up.mu.Unlock()
@@ -231,6 +241,14 @@ func (up *upstream) refresh(ctx context.Context) error {
 			}
 		}
 	}
+	apps := map[string]bool{}
+	for _, def := range lists[KindTool] {
+		mapURIs(def, func(uri string) string { apps[uri] = true; return uri })
+	}
+	up.mu.Lock()
+	up.apps = apps
+	up.mu.Unlock()
+
 	catalogEdits.Lock()
 	defer catalogEdits.Unlock()
 	for kind := KindTool; kind.valid(); kind++ {
@@ -274,7 +292,6 @@ func (up *upstream) entry(kind Kind, key string, def []byte) *entry {
 	if err != nil {
 		up.opts.Client.Logger.Warn("definition is listed but not understood", "target", clip(key), "error", err)
 	}
-	up.noteLinks(def)
 	return e
 }
 
@@ -287,13 +304,13 @@ func (up *upstream) via(meta []byte) []byte {
 // maxLinks is how many unlisted addresses a proxy remembers as its upstream's.
 const maxLinks = 4096
 
-// noteLinks remembers the addresses in a definition or a result, so that a
-// caller who reads one back is sent here.
-func (up *upstream) noteLinks(value []byte) {
-	if !bytes.Contains(value, []byte(`"resource`)) && !bytes.Contains(value, []byte(`"ui:`)) {
+// noteLinks remembers the addresses in a result, so that a caller who reads one
+// back is sent here.
+func (up *upstream) noteLinks(req *Request, result []byte) {
+	if !hasURIs(result) || req.Method == methodRead && bytes.Count(result, []byte(`"uri"`)) == 1 {
 		return
 	}
-	mapURIs(value, func(uri string) string {
+	mapURIs(result, func(uri string) string {
 		up.mu.Lock()
 		defer up.mu.Unlock()
 		if !up.links[uri] && len(uri) <= 2<<10 {
@@ -308,7 +325,7 @@ func (up *upstream) noteLinks(value []byte) {
 
 func (up *upstream) unlisted(kind Kind, key string, alone bool) *entry {
 	up.mu.Lock()
-	linked := kind == KindResource && up.links[key]
+	linked := kind == KindResource && (up.links[key] || up.apps[key])
 	up.mu.Unlock()
 	if !alone && !linked {
 		return nil
@@ -341,6 +358,9 @@ func (up *upstream) stop(context.Context) error {
 	up.cancel()
 	up.mu.Lock()
 	channels := slices.Collect(maps.Values(up.channels))
+	for _, r := range up.parked {
+		r.expiry.Stop()
+	}
 	up.mu.Unlock()
 	for _, ch := range append(channels, up.main) {
 		if ch != nil {

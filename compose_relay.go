@@ -17,7 +17,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"maps"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -29,17 +28,17 @@ import (
 type relay struct {
 	channel *channel
 	caller  string
+	out     *outgoing
 	call    atomic.Pointer[call] // that of the latest round
 	notes   taskQueue            // so that a slow caller holds up nobody else
-	over    atomic.Bool
+	done    chan struct{}        // closed when result and err are set
+	result  []byte
+	err     error
 
 	// The rest is for a relay that can be parked.
-	cancel context.CancelFunc
-	done   chan struct{} // closed when result and err are set
-	result []byte
-	err    error
 	asked  chan struct{} // signals a new question
-	expiry *time.Timer   // while parked
+	cancel context.CancelFunc
+	expiry *time.Timer // while parked
 
 	mu        sync.Mutex
 	count     int
@@ -51,6 +50,14 @@ type parkedQuestion struct {
 	answer chan []byte
 }
 
+// relayState is where a proxy left off with its upstream in a call's last round.
+type relayState struct {
+	Parked string            `json:"p,omitempty"` // the call that waits there
+	State  json.RawMessage   `json:"s,omitempty"` // or the upstream's own requestState,
+	Keys   map[string]string `json:"k,omitempty"` // its key for each question that it asked,
+	Caller string            `json:"c,omitempty"` // and whose connection it asked on
+}
+
 func (up *upstream) forward(ctx context.Context, req *Request, wrap bool) (any, error) {
 	c := callFrom(ctx)
 	if c == nil {
@@ -59,19 +66,21 @@ func (up *upstream) forward(ctx context.Context, req *Request, wrap bool) (any, 
 	if err := c.checkLoop(up.id); err != nil {
 		return nil, err
 	}
+	var last relayState
+	if s := c.state.Load(); s != nil {
+		last = s.swapRelay(relayState{})
+	}
 	var result []byte
 	var err error
-	if state := c.state.Load(); state != nil && state.relay().Parked != "" {
-		result, err = up.resume(ctx, c, state.relay().Parked)
+	if last.Parked != "" {
+		result, err = up.resume(ctx, c, last.Parked)
 	} else {
-		result, err = up.send(ctx, c, req, wrap)
+		result, err = up.send(ctx, c, req, last, wrap)
 	}
 	if err != nil {
 		return nil, up.failure(ctx, c, err)
 	}
-	if req.Method != methodRead {
-		up.noteLinks(result)
-	}
+	up.noteLinks(req, result)
 	return json.RawMessage(result), nil
 }
 
@@ -92,6 +101,8 @@ func (up *upstream) failure(ctx context.Context, c *call, err error) error {
 	}
 	c.logFailure(slog.LevelWarn, "upstream failed", "upstream", up.opts.Name, "error", err)
 	switch {
+	case errors.Is(err, errCredentials):
+		return fmt.Errorf("upstream %q: %w", up.opts.Name, errCredentials)
 	case errors.Is(err, errTooLarge):
 		return fmt.Errorf("upstream %q: %w", up.opts.Name, up.main.client.limits.tooLarge())
 	case errors.Is(err, context.DeadlineExceeded):
@@ -106,73 +117,65 @@ func (up *upstream) failure(ctx context.Context, c *call, err error) error {
 	return up.unavailable()
 }
 
-func (up *upstream) send(ctx context.Context, c *call, req *Request, wrap bool) ([]byte, error) {
-	o, err := up.outgoing(c, req)
-	if err != nil {
+func (up *upstream) send(ctx context.Context, c *call, req *Request, last relayState, wrap bool) (_ []byte, err error) {
+	r := &relay{caller: c.caller(last), done: make(chan struct{})}
+	r.call.Store(c)
+	if r.out, err = up.outgoing(c, req); err != nil {
 		return nil, err
 	}
-	r := &relay{caller: c.caller()}
-	r.call.Store(c)
-	if ctx, r.channel, err = up.acquire(ctx, c, r.caller); err != nil {
+	if ctx, r.channel, err = up.acquire(ctx, c, req.Method, r.caller); err != nil {
 		return nil, err
 	}
 	ch := r.channel
 	if req.Method == methodSubscribe {
 		return nil, ch.subscribe(ctx, req.Target)
 	}
-	parkable := c.revision.stateless() && runsHandler(req.Method) && len(c.capabilities) > len("{}")
-	if parkable {
-		r.asked, r.done, r.questions = make(chan struct{}, 1), make(chan struct{}), map[string]*parkedQuestion{}
+	if c.revision.stateless() && runsHandler(req.Method) && len(c.capabilities) > len("{}") {
+		r.asked, r.questions = make(chan struct{}, 1), map[string]*parkedQuestion{}
 	}
-	// A connection that is the caller's own may ask it questions from the start.
-	if ch.key.owner == r.caller {
-		ch.enter(r, c.origin.principal.ID)
-	}
-	err = ch.connected(ctx)
-	if ch.key.owner != r.caller {
-		ch.enter(r, c.origin.principal.ID)
-	}
-	o.receiver, o.settled = r, func() { ch.leave(r) }
-	stateless := revision(ch.client.Server().Revision).stateless()
-	run := func(ctx context.Context) (result []byte, _ error) {
-		if err == nil {
-			result, err = ch.client.roundTrip(ctx, o)
-		}
-		r.over.Store(true)
-		if ch.release(); !o.abandoned {
-			ch.leave(r)
-		}
-		return result, err
-	}
+	r.out.receiver, r.out.settled = r, func() { ch.leave(r) }
 	defer r.notes.wait(ctx)
-	if stateless {
-		if err == nil {
-			err = c.takeAnswers(o)
-		}
-		result, err := run(ctx)
-		if err != nil {
-			return nil, err
-		}
+	l, err := ch.enter(ctx, r)
+	if err != nil {
+		return r.finish(nil, err)
+	}
+	if l.revision.stateless() {
 		if wrap {
 			c.wrap.Store(true)
 		}
-		return c.relayQuestions(result)
+		return r.replay(ctx, c, last)
 	}
-	if err == nil && runsHandler(req.Method) {
-		ch.needLogs(ctx, o.level)
-	}
-	if !parkable {
-		return run(ctx)
+	ch.needLogs(ctx, r.out.level)
+	if r.asked == nil {
+		return r.finish(ch.client.roundTrip(ctx, r.out))
 	}
 	var detached context.Context
 	detached, r.cancel = context.WithCancel(context.WithoutCancel(ctx))
 	go func() {
-		defer close(r.done)
 		defer r.cancel()
-		r.result, r.err = run(detached)
+		_, _ = r.finish(ch.client.roundTrip(detached, r.out)) // for await
 	}()
 	return up.await(ctx, c, r)
 }
+
+// finish gives up the connection, and records and returns the outcome.
+func (r *relay) finish(result []byte, err error) ([]byte, error) {
+	if !r.out.abandoned {
+		r.channel.leave(r)
+	}
+	if r.channel.key.owner == r.caller && r.call.Load().alone() {
+		if again, _ := needsInput(result); !again { // else only this connection may know the requestState
+			r.channel.doom()
+		}
+	}
+	r.channel.release()
+	r.result, r.err = result, err
+	close(r.done)
+	return result, err
+}
+
+// extensionTasks is not relayed, since a task's methods could not be.
+const extensionTasks = "io.modelcontextprotocol/tasks"
 
 // outgoing returns the upstream's request, aimed at req.Target whatever the
 // parameters say, and even if the upstream reads keys without regard to case.
@@ -188,6 +191,12 @@ func (up *upstream) outgoing(c *call, req *Request) (*outgoing, error) {
 	o := &outgoing{method: req.Method, progress: c.params.progressToken != nil, level: c.logLevel(), capabilities: []byte("{}")}
 	if jsonIs(c.capabilities, '{') {
 		o.capabilities = c.capabilities
+	}
+	if extensions := jsonGet(o.capabilities, "extensions"); jsonGet(extensions, extensionTasks) != nil {
+		o.capabilities = jsonSet(o.capabilities, "extensions", jsonSet(extensions, extensionTasks, nil))
+	}
+	if declared := up.opts.Client.Capabilities; len(declared) > 0 {
+		o.capabilities = declared.over(o.capabilities)
 	}
 	o.params = jsonAppendMember(append(make([]byte, 0, len(params)+len(target)), '{'), key, target)
 	for k, value := range jsonMembers(params) {
@@ -206,7 +215,8 @@ func (up *upstream) outgoing(c *call, req *Request) (*outgoing, error) {
 // subscribe attaches the watch in ctx to an upstream's resource. It takes over
 // the caller's hold on the connection.
 func (ch *channel) subscribe(ctx context.Context, uri string) error {
-	w, err := watchFrom(ctx), ch.connected(ctx)
+	w := watchFrom(ctx)
+	_, err := ch.connected(ctx)
 	var stop func()
 	if err == nil {
 		stop, err = ch.client.OnResourceUpdated(ctx, uri, func(_ context.Context, uri string) { w.notify(newChange(noteUpdated, uri)) })
@@ -324,7 +334,7 @@ func (up *upstream) park(c *call, r *relay) error {
 			r.cancel()
 		}
 	})
-	c.asks().setRelay(relayState{Parked: id})
+	c.asks().swapRelay(relayState{Parked: id})
 	return ErrInputRequired
 }
 
@@ -349,59 +359,68 @@ func (up *upstream) resume(ctx context.Context, c *call, id string) ([]byte, err
 	return up.await(ctx, c, r)
 }
 
-func (s *askState) relay() relayState {
+func (s *askState) swapRelay(r relayState) relayState {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.Relay
+	r, s.Relay = s.Relay, r
+	return r
 }
 
-func (s *askState) setRelay(r relayState) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.Relay = r
-}
-
-// takeAnswers moves into o a stateless upstream's state and the answers to its
-// questions, and those that came with no state and that nothing here has used.
-func (c *call) takeAnswers(o *outgoing) error {
-	s := c.state.Load()
-	if s == nil {
-		return nil
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	var responses []byte
-	for key, a := range s.Answers {
-		if a.Value != nil && (a.Digest == nil || slices.Contains(s.Relay.Keys, key)) {
-			responses = jsonSet(responses, key, a.Value)
-			delete(s.Answers, key)
-		} else if a.err != nil && slices.Contains(s.Relay.Keys, key) {
-			return rpcErrorf(CodeInternalError, "the client did not answer %q: %v", clip(key), a.err)
+// replay makes one round of a call to a stateless upstream. It returns the
+// result if that is complete, and otherwise records the questions.
+func (r *relay) replay(ctx context.Context, c *call, last relayState) ([]byte, error) {
+	if s := c.state.Load(); s != nil {
+		responses, err := s.takeAnswers(last.Keys)
+		if err != nil {
+			return r.finish(nil, err)
 		}
+		r.out.params = jsonSet(jsonSet(r.out.params, "inputResponses", responses), "requestState", last.State)
 	}
-	o.params = jsonSet(jsonSet(o.params, "inputResponses", responses), "requestState", s.Relay.State)
-	return nil
-}
-
-// relayQuestions returns a stateless upstream's result if it is complete, and
-// otherwise records its questions under its own keys.
-func (c *call) relayQuestions(result []byte) ([]byte, error) {
+	result, err := r.finish(r.channel.client.roundTrip(ctx, r.out))
+	if err != nil {
+		return nil, err
+	}
 	if again, err := needsInput(result); !again {
 		return result, err
 	}
 	if !runsHandler(c.req.Method) {
 		return nil, fmt.Errorf("it asked for input to %s", c.req.Method)
 	}
-	questions := parseQuestions(jsonGet(result, "inputRequests"))
+	next := relayState{State: jsonGet(result, "requestState"), Keys: map[string]string{}, Caller: r.caller}
 	s := c.asks()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for key, q := range questions {
+	for key, q := range parseQuestions(jsonGet(result, "inputRequests")) {
 		if err := c.checkAskable(q); err != nil {
 			return nil, err
 		}
-		s.open[key], s.Answers[key] = q, answer{Digest: q.digest()}
+		local := key
+		for s.Answers[local].Digest != nil { // middleware here has asked under that key
+			local = "upstream-" + local
+		}
+		next.Keys[local], s.open[local], s.Answers[local] = key, q, answer{Digest: q.digest()}
 	}
-	s.again, s.Relay = true, relayState{State: jsonGet(result, "requestState"), Keys: slices.Collect(maps.Keys(questions))}
+	s.again, s.Relay = true, next
 	return nil, ErrInputRequired
+}
+
+// takeAnswers removes and returns the answers to an upstream's questions, and
+// those that came with no state and that nothing here has used.
+func (s *askState) takeAnswers(keys map[string]string) (responses []byte, _ error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for local, a := range s.Answers {
+		key, asked := keys[local]
+		switch {
+		case asked && a.err != nil:
+			return nil, rpcErrorf(CodeInternalError, "the client did not answer %q: %v", clip(key), a.err)
+		case a.Digest == nil:
+			key = local
+		case !asked:
+			continue
+		}
+		responses = jsonSet(responses, key, a.Value)
+		delete(s.Answers, local)
+	}
+	return responses, nil
 }

@@ -34,8 +34,11 @@ func (m *mount) inward(uri string) (string, bool) {
 		return uri, true
 	}
 	scheme, rest, separator := splitURI(uri)
-	rest, ok := strings.CutPrefix(rest, m.prefix+separator)
-	return scheme + rest, ok
+	if rest, ok := strings.CutPrefix(rest, m.prefix+separator); ok {
+		return scheme + rest, true
+	}
+	// Where a name or a template has no scheme, the prefix became one.
+	return rest, scheme == m.prefix+":"
 }
 
 // rewriteResult rewrites the addresses that can be read from the child. A link
@@ -50,7 +53,7 @@ func (m *mount) rewriteResult(req *Request, result any, err error) (any, error) 
 	if err != nil {
 		return nil, resultError{err}
 	}
-	if !bytes.Contains(encoded, []byte(`"uri"`)) && !bytes.Contains(encoded, []byte(`"ui:`)) {
+	if !hasURIs(encoded) {
 		return result, nil
 	}
 	return json.RawMessage(mapURIs(encoded, func(uri string) string {
@@ -59,6 +62,11 @@ func (m *mount) rewriteResult(req *Request, result any, err error) (any, error) 
 		}
 		return m.outward(uri)
 	})), nil
+}
+
+// hasURIs reports, quickly, whether mapURIs may find any.
+func hasURIs(value []byte) bool {
+	return bytes.Contains(value, []byte(`"uri"`)) || bytes.Contains(value, []byte(`"ui:`))
 }
 
 // mapURIs returns a definition or a result with fn applied to each "uri" in its
@@ -75,6 +83,8 @@ func mapURIsIn(value []byte, fn func(string) string, inMeta int) []byte {
 		return value
 	case inMeta > 0 && jsonIs(value, '"') && strings.HasPrefix(jsonString(value), "ui://"):
 		return jsonQuote(fn(jsonString(value)))
+	case inMeta > 0 && jsonIs(value, '['):
+		return jsonMap(value, func(element []byte) []byte { return mapURIsIn(element, fn, inMeta+1) })
 	case !jsonIs(value, '{'):
 		return value
 	}
