@@ -163,7 +163,7 @@ func (h *httpHandler) serveWellKnown(w http.ResponseWriter, r *http.Request) boo
 		return false
 	}
 	path, ok := strings.CutPrefix(r.URL.Path, wellKnownResource)
-	if !ok || len(h.opts.AuthorizationServers) == 0 || r.Method != http.MethodGet {
+	if !ok || path != "" && path[0] != '/' || len(h.opts.AuthorizationServers) == 0 || r.Method != http.MethodGet {
 		http.NotFound(w, r)
 		return true
 	}
