@@ -1,0 +1,229 @@
+package mcp_test
+
+// A proxy's connections: one per caller, and with whose credentials.
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/mcp/mcp"
+)
+
+// poolUpstream returns a transport to a server whose tool "session" names the
+// connection, and whose tool "wait" takes a minute.
+func poolUpstream(t *testing.T) *proxySwitch {
+	s := composeSource(t, "shop", "x://a", "x://b")
+	addTool(t, s, "session", func(ctx context.Context) (string, error) { return mcp.BindingFrom(ctx).Session, nil })
+	addTool(t, s, "wait", func(context.Context) (string, error) { time.Sleep(time.Minute); return "", nil })
+	return &proxySwitch{Transport: mcp.InProcess(s)}
+}
+
+func TestCallersShareOneLastingConnectionByDefault(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		up := poolUpstream(t)
+		p := proxy(t, up, nil)
+		for _, era := range bothEras {
+			call[string](t, wire{mcp.TransportStreamable, era}.connect(t, p, nil), "session", nil)
+			time.Sleep(time.Minute)
+		}
+		equal(t, up.counts(), [2]int{1, 1})
+	})
+}
+
+func TestPerCallerConnectionEndsWithItsOwnerOrWhenIdle(t *testing.T) {
+	composeEras(t, func(t *testing.T, w wire) {
+		up := poolUpstream(t)
+		p := proxy(t, up, &mcp.ProxyOptions{PerCaller: true, IdleTimeout: time.Minute})
+		first, second := w.connect(t, p, nil), w.connect(t, p, nil)
+		mine := call[string](t, first, "session", nil)
+		equal(t, call[string](t, second, "session", nil) == mine, false)
+		time.Sleep(50 * time.Second)
+		equal(t, call[string](t, first, "session", nil), mine)
+		equal(t, up.counts(), [2]int{3, 3})
+		second.Close()
+		equal(t, up.counts(), [2]int{2, 3})
+
+		stop, err := first.OnResourceUpdated(t.Context(), "x://a", func(context.Context, string) {})
+		must(t, err)
+		time.Sleep(2 * time.Minute)
+		equal(t, up.counts(), [2]int{2, 3})
+		stop()
+		time.Sleep(61 * time.Second)
+		equal(t, up.counts(), [2]int{1, 3})
+
+		equal(t, call[string](t, first, "session", nil) == mine, false)
+		must(t, p.Shutdown(t.Context()))
+		equal(t, up.counts(), [2]int{0, 4})
+	})
+}
+
+func TestPrincipalHasOneConnectionForBothEras(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		up := poolUpstream(t)
+		as := guardServe(t, wire{transport: mcp.TransportStreamable}, proxy(t, up, &mcp.ProxyOptions{PerCaller: true}))
+		session := func(user, era string) string {
+			return call[string](t, wire{revision: era}.dial(t, as(user), nil), "session", nil)
+		}
+		ada := session("ada", mcp.RevisionSession)
+		equal(t, session("ada", mcp.RevisionStateless), ada)
+		equal(t, session("bob", mcp.RevisionStateless) == ada, false)
+		equal(t, up.counts(), [2]int{3, 3})
+	})
+}
+
+// poolSpawner gives each connection a new server, as a command does.
+type poolSpawner func() *mcp.Server
+
+func (spawn poolSpawner) Dial(ctx context.Context) (mcp.Conn, error) {
+	return mcp.InProcess(spawn()).Dial(ctx)
+}
+
+func TestLoneCallKeepsItsConnectionForAllItsRounds(t *testing.T) {
+	composeEras(t, func(t *testing.T, w wire) {
+		up := &proxySwitch{Transport: poolSpawner(func() *mcp.Server {
+			s := mcp.NewServer("shop", "1", &mcp.ServerOptions{Logger: quiet, Revisions: []string{w.revision}})
+			composeFill(t, s, "shop", "x://a")
+			addTool(t, s, "ask", relayAsk)
+			return s
+		})}
+		c := wire{mcp.TransportStreamable, mcp.RevisionStateless}.connect(t, proxy(t, up, &mcp.ProxyOptions{PerCaller: true}), relayAnswering("Ada"))
+		equal(t, call[string](t, c, "ask", nil), "Ada")
+		equal(t, up.counts(), [2]int{1, 2})
+
+		// A subscription would find no state of its own in a new one.
+		_, err := c.OnResourceUpdated(t.Context(), "x://a", func(context.Context, string) {})
+		must(t, err)
+		equal(t, up.counts(), [2]int{1, 2})
+	})
+}
+
+func TestMaxConnectionsClosesTheIdlestOrRefuses(t *testing.T) {
+	composeEras(t, func(t *testing.T, w wire) {
+		up := poolUpstream(t)
+		p := proxy(t, up, &mcp.ProxyOptions{PerCaller: true, MaxConnections: 2})
+		var clients []*mcp.Client
+		var sessions []string
+		for range 3 {
+			c := w.connect(t, p, nil)
+			clients, sessions = append(clients, c), append(sessions, call[string](t, c, "session", nil))
+			time.Sleep(time.Second)
+		}
+		equal(t, call[string](t, clients[1], "session", nil), sessions[1])
+		equal(t, up.counts(), [2]int{3, 4})
+
+		done := make(chan error)
+		for _, c := range clients[1:] {
+			go func() { done <- composeTry(t, c, "wait") }()
+		}
+		synctest.Wait()
+		wantError(t, composeTry(t, clients[0], "session"), "the limit is 2 (ProxyOptions.MaxConnections)")
+		must(t, errors.Join(<-done, <-done))
+	})
+}
+
+func TestCallersConnectionThatCannotBeMadeFailsOnlyThatCaller(t *testing.T) {
+	composeEras(t, func(t *testing.T, w wire) {
+		up := poolUpstream(t)
+		p := proxy(t, up, &mcp.ProxyOptions{Name: "shop", PerCaller: true, Client: mcp.ClientOptions{Reconnect: &mcp.Backoff{}}})
+		early, late := w.connect(t, p, nil), w.connect(t, p, nil)
+		must(t, composeTry(t, early, "search"))
+		up.down.Store(true)
+		wantError(t, composeTry(t, late, "search"), `upstream "shop" is unavailable`)
+		must(t, composeTry(t, early, "search"))
+		up.down.Store(false)
+		settle()
+		must(t, composeTry(t, late, "search"))
+	})
+}
+
+// poolProtected returns a transport, with the gateway's own token, to a server
+// whose tool "who" tells what it received and whose resource is for ada alone.
+func poolProtected(t *testing.T, w wire) *mcp.HTTPTransport {
+	s := newServer(t, "shop", &mcp.ServerOptions{Revisions: []string{w.revision}, Guard: func(ctx context.Context, e mcp.Entry) error {
+		if e.URI != "" && mcp.BindingFrom(ctx).Principal.ID == "up-bob" {
+			return errors.New("not for bob")
+		}
+		return nil
+	}})
+	composeFill(t, s, "shop", "x://doc")
+	addTool(t, s, "who", func(ctx context.Context) (string, error) {
+		b := mcp.BindingFrom(ctx)
+		return b.Principal.ID + b.Header.Get("Cookie"), nil
+	})
+	return guardServe(t, w, s)("gateway")
+}
+
+func TestNoHeaderOfTheCallersGoesUpstream(t *testing.T) {
+	eachOf(t, httpWires, func(t *testing.T, w wire) {
+		p := proxy(t, poolProtected(t, w), &mcp.ProxyOptions{Client: mcp.ClientOptions{Revision: w.revision}})
+		ada := guardServe(t, w, p)("ada")
+		ada.Header.Set("Cookie", "a=b")
+		equal(t, call[string](t, w.dial(t, ada, nil), "who", nil), "gateway")
+	})
+}
+
+func TestCredentialsAreEachUsersOwnUpstream(t *testing.T) {
+	eachOf(t, httpWires, func(t *testing.T, w wire) {
+		log := new(composeLog)
+		p := proxy(t, poolProtected(t, w), &mcp.ProxyOptions{
+			Name: "shop", Client: mcp.ClientOptions{Revision: w.revision}, Server: mcp.ServerOptions{Logger: log.logger()},
+			Credentials: func(ctx context.Context) (http.Header, error) {
+				switch b := mcp.BindingFrom(ctx); b.Principal.ID {
+				case "":
+					return nil, nil
+				case "unlinked":
+					return nil, errors.New("vault 7 has no entry")
+				case "panicky":
+					panic("oops")
+				case "careless":
+					return http.Header{"X-Token": b.Header["Authorization"]}, nil
+				case "narrow":
+					return nil, b.Principal.Require("shop")
+				default:
+					return http.Header{"authorization": {"Bearer up-" + b.Principal.ID}}, nil
+				}
+			},
+		})
+		for _, era := range bothEras {
+			caller := wire{mcp.TransportStreamable, era}
+			as := guardServe(t, caller, p)
+			ada, bob := caller.dial(t, as("ada"), nil), caller.dial(t, as("bob"), nil)
+			for range 2 {
+				equal(t, []string{call[string](t, ada, "who", nil), call[string](t, bob, "who", nil)}, []string{"up-ada", "up-bob"})
+			}
+			equal(t, []string{composeRead(t, ada, "x://doc"), composeRead(t, bob, "x://doc")}, []string{"shop", "absent"})
+			_, err := ada.OnResourceUpdated(t.Context(), "x://doc", func(context.Context, string) {})
+			must(t, err)
+			if _, err = bob.OnResourceUpdated(t.Context(), "x://doc", func(context.Context, string) {}); !errors.Is(err, fs.ErrNotExist) {
+				t.Errorf("subscribing to what the upstream hides gives %v", err)
+			}
+			for _, user := range []string{"unlinked", "panicky", "careless"} {
+				equal(t, composeTry(t, caller.dial(t, as(user), nil), "who").Error(), `mcp: tool "who" failed: upstream "shop": the gateway has no credentials for this call`)
+			}
+			wantError(t, composeTry(t, caller.dial(t, as("narrow"), nil), "who"), "403", "this needs shop")
+		}
+		wantError(t, log, "vault 7", "the caller's own token")
+		equal(t, slices.ContainsFunc([]string{"Bearer", "up-ada"}, func(secret string) bool { return strings.Contains(log.Error(), secret) }), false)
+	})
+}
+
+func TestCallersWithoutAPrincipalAreKeptApartByTheirCredentials(t *testing.T) {
+	eachOf(t, httpWires, func(t *testing.T, w wire) {
+		p := proxy(t, poolProtected(t, w), &mcp.ProxyOptions{
+			Client: mcp.ClientOptions{Revision: w.revision},
+			Credentials: func(ctx context.Context) (http.Header, error) {
+				return http.Header{"Authorization": {"Bearer up-" + mcp.BindingFrom(ctx).Client.Name}}, nil
+			},
+		})
+		for _, name := range []string{"ada", "bob", "ada"} {
+			equal(t, call[string](t, composeWire.connect(t, p, &mcp.ClientOptions{Info: mcp.Implementation{Name: name}}), "who", nil), "up-"+name)
+		}
+	})
+}
