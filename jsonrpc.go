@@ -267,11 +267,6 @@ func encodeRequest(id []byte, method string, params []byte) []byte {
 	return append(jsonAppendMember(dst, "params", params), '}')
 }
 
-// encodeCancel returns the notification that cancels the request id.
-func encodeCancel(id []byte) []byte {
-	return encodeRequest(nil, noteCancelled, jsonSet(nil, "requestId", id))
-}
-
 // appendError appends an error reply. Data that is not JSON is left out.
 func appendError(dst, id []byte, e *Error) []byte {
 	dst = append(appendMessageStart(dst, id), `,"error":{"code":`...)

@@ -88,6 +88,11 @@ const (
 	metaVia          = "gomcp/via" // the proxies that a request has passed
 )
 
+// encodeCancel returns the notification that cancels the request id.
+func encodeCancel(id []byte) []byte {
+	return encodeRequest(nil, noteCancelled, jsonSet(nil, "requestId", id))
+}
+
 // targetKind returns the kind of entry that a method names in its parameters, or 0.
 func targetKind(method string) Kind {
 	switch method {

@@ -1,10 +1,12 @@
 package mcp
 
-// This file has the few ways in which the package owns goroutines and waits.
+// This file has the few ways in which the package owns goroutines, waits,
+// and runs code that may panic.
 
 import (
 	"context"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -183,4 +185,21 @@ func isClosed[T any](ch <-chan T) bool {
 	default:
 		return false
 	}
+}
+
+type panicError struct {
+	value any
+	stack []byte
+}
+
+func (p *panicError) Error() string { return "internal error" }
+
+// protect runs the program's code and turns a panic into a *panicError.
+func protect(fn func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = &panicError{value, debug.Stack()}
+		}
+	}()
+	return fn()
 }
