@@ -117,6 +117,12 @@ func ExampleAddResource() {
 	// missing: true
 }
 
+func ExampleResource_Expand() {
+	files := mcp.Resource{URITemplate: "file:///{+path}{?line}"}
+	fmt.Println(files.Expand(map[string]any{"path": "notes/to do.txt", "line": "3"}))
+	// Output: file:///notes/to%20do.txt?line=3 <nil>
+}
+
 func ExampleAddPrompt() {
 	type review struct {
 		Code  string `json:"code" description:"The code to review."`

@@ -5,11 +5,13 @@ package mcp
 // protocol's _meta object, kept as it came.
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -154,6 +156,19 @@ type Resource struct {
 	Cache CacheHint `json:"-"`
 	// Complete suggests values for a template's variables, as [Prompt.Complete] does.
 	Complete func(context.Context, CompleteParams) ([]string, error) `json:"-"`
+}
+
+// Expand returns the URI that a template gives for the variables, each of which
+// is a string or a []string. For a resource that is no template, it is the URI.
+func (r Resource) Expand(variables map[string]any) (string, error) {
+	if r.URITemplate == "" && !strings.Contains(r.URI, "{") {
+		return r.URI, nil
+	}
+	t, err := parseURITemplate(cmp.Or(r.URITemplate, r.URI))
+	if err != nil {
+		return "", err
+	}
+	return t.expand(variables)
 }
 
 // A CacheHint says how clients may reuse a list or a read. The zero value
