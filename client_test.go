@@ -234,12 +234,12 @@ type clientMeter struct {
 	in, out chan int
 }
 
-func (m *clientMeter) Dial(ctx context.Context) (_ mcp.Conn, err error) {
+func (m clientMeter) Dial(ctx context.Context) (_ mcp.Conn, err error) {
 	m.Conn, err = m.Transport.Dial(ctx)
 	return m, err
 }
 
-func (m *clientMeter) Read(ctx context.Context) ([]byte, error) {
+func (m clientMeter) Read(ctx context.Context) ([]byte, error) {
 	msg, err := m.Conn.Read(ctx)
 	if strings.Contains(string(msg), "structuredContent") {
 		m.in <- len(msg)
@@ -247,7 +247,7 @@ func (m *clientMeter) Read(ctx context.Context) ([]byte, error) {
 	return msg, err
 }
 
-func (m *clientMeter) Write(ctx context.Context, msg []byte) error {
+func (m clientMeter) Write(ctx context.Context, msg []byte) error {
 	if strings.Contains(string(msg), "tools/call") {
 		m.out <- len(msg)
 	}
@@ -258,7 +258,7 @@ func TestClientHoldsMessagesToItsLimitsOfSizeAndDepth(t *testing.T) {
 	const limit, depth = 70_000, 20 // more than a line reader's buffer
 	eachWire(t, func(t *testing.T, w wire) {
 		transport := clientSized(t, w)
-		meter := &clientMeter{Transport: transport, in: make(chan int, 1), out: make(chan int, 1)}
+		meter := clientMeter{Transport: transport, in: make(chan int, 1), out: make(chan int, 1)}
 		call[none](t, w.dial(t, meter, nil), "reply", map[string]string{"text": ""})
 		in, out := limit-<-meter.in, limit-<-meter.out
 
