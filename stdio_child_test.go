@@ -78,7 +78,11 @@ func childMain(role string) {
 		heir.Start()
 		return heir.Process.Pid
 	})
-	s.Serve(context.Background(), mcp.LineConn(in, os.Stdout))
+	if role == "old" {
+		s.Serve(context.Background(), mcp.LineConn(in, os.Stdout))
+	} else {
+		s.ServeStdio(context.Background())
+	}
 }
 
 func childCommand(t *testing.T, role string) *mcp.StdioTransport {
