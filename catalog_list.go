@@ -87,6 +87,7 @@ type page struct {
 	items []byte // each followed by a comma; shared
 	next  string
 	hint  CacheHint
+	meta  []byte
 }
 
 // A cursor holds the last key sent, so it stays good across changes.

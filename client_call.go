@@ -256,7 +256,7 @@ func (c *Client) ResourceTemplates(ctx context.Context) iter.Seq2[Resource, erro
 
 func listAs[T any](ctx context.Context, c *Client, kind Kind) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
-		for def, err := range c.list(ctx, kind, nil) {
+		for def, err := range c.list(ctx, kind, nil, nil) {
 			var item T
 			if err == nil {
 				if err = json.Unmarshal(def, &item); err != nil {
@@ -274,7 +274,7 @@ func listAs[T any](ctx context.Context, c *Client, kind Kind) iter.Seq2[T, error
 const maxPages = 10_000
 
 // list yields definitions. A server that lacks the method has none.
-func (c *Client) list(ctx context.Context, kind Kind, meta []byte) iter.Seq2[[]byte, error] {
+func (c *Client) list(ctx context.Context, kind Kind, meta []byte, onPage func(result []byte)) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {
 		var params []byte
 		for seen := map[[sha256.Size]byte]bool{}; ; {
@@ -284,6 +284,9 @@ func (c *Client) list(ctx context.Context, kind Kind, meta []byte) iter.Seq2[[]b
 					yield(nil, err)
 				}
 				return
+			}
+			if onPage != nil {
+				onPage(result)
 			}
 			for def := range jsonElements(jsonGet(result, kinds[kind].field)) {
 				if !yield(def, nil) {

@@ -134,7 +134,7 @@ func (c *Client) roundTrip(ctx context.Context, o *outgoing) (result []byte, err
 		case err == nil && o.method == kinds[KindTool].list:
 			result = c.learnHeaders(result)
 		case err != nil && o.method == methodCall && remoteCode(err) == codeHeaderMismatch && httpStatus(err) == http.StatusBadRequest:
-			for range c.list(ctx, KindTool, nil) { // learns the headers
+			for range c.list(ctx, KindTool, nil, nil) { // learns the headers
 			}
 			result, err = l.request(ctx, o)
 		}

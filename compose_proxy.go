@@ -112,7 +112,8 @@ type upstream struct {
 	entries [len(kinds)]map[string]*entry // guarded by catalogEdits
 
 	mu       sync.Mutex
-	down     error // for callers: the cause is in the log
+	down     error    // for callers: the cause is in the log
+	behind   []string // the ids of the proxies that the upstream stands for
 	channels map[channelKey]*channel
 	parked   map[string]*relay
 	links    map[string]bool // unlisted addresses that the upstream has handed out
@@ -226,9 +227,10 @@ func announcesChanges(c Capabilities) bool {
 func (up *upstream) refresh(ctx context.Context) error {
 	client := up.main.client
 	var lists [len(kinds)][][]byte
+	var via []byte
 	for kind := KindTool; kind.valid(); kind++ {
 		size := 0
-		for def, err := range client.list(ctx, kind, up.via(nil)) {
+		for def, err := range client.list(ctx, kind, up.via(nil), func(page []byte) { via = jsonGet(page, "_meta", metaVia) }) {
 			if size += len(def); err == nil && size > 4*client.limits.MessageBytes {
 				err = errors.New("the list is over four times Limits.MessageBytes")
 			}
@@ -246,7 +248,10 @@ func (up *upstream) refresh(ctx context.Context) error {
 		mapURIs(def, func(uri string) string { apps[uri] = true; return uri })
 	}
 	up.mu.Lock()
-	up.apps = apps
+	up.apps, up.behind = apps, nil
+	for id := range jsonElements(via) {
+		up.behind = append(up.behind, jsonString(id))
+	}
 	up.mu.Unlock()
 
 	catalogEdits.Lock()
@@ -336,7 +341,7 @@ func (up *upstream) unlisted(kind Kind, key string, alone bool) *entry {
 func (up *upstream) status() sourceStatus {
 	info := up.main.client.Server()
 	up.mu.Lock()
-	status := sourceStatus{instructions: info.Instructions, proxies: []string{up.id}, down: up.down}
+	status := sourceStatus{instructions: info.Instructions, proxies: append([]string{up.id}, up.behind...), down: up.down}
 	up.mu.Unlock()
 	for kind := KindTool; kind.valid(); kind++ {
 		if info.Capabilities.Has(kinds[kind].capability) {

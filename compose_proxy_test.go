@@ -512,3 +512,30 @@ func TestGatewayThatProxiesItselfSaysSo(t *testing.T) {
 		wantError(t, err, "proxies itself")
 	})
 }
+
+func TestGatewaysThatProxyEachOtherStopGrowingAndSaySo(t *testing.T) {
+	for _, size := range []int{2, 3} {
+		composeEras(t, func(t *testing.T, w wire) {
+			log := new(composeLog)
+			var ring []*mcp.Server
+			for i := range size {
+				ring = append(ring, composeSource(t, fmt.Sprint(i)))
+			}
+			var last *mcp.Server
+			for i, s := range ring {
+				last = proxy(t, mcp.InProcess(ring[(i+1)%size]), &mcp.ProxyOptions{Server: mcp.ServerOptions{Logger: log.logger()}, Client: mcp.ClientOptions{Revision: w.revision}})
+				must(t, s.Mount("x_", last, nil))
+			}
+			time.Sleep(10 * time.Second)
+			c := w.connect(t, ring[0], nil)
+			if names := toolNames(t, c); len(names) > 2*size {
+				t.Errorf("the ring has grown to %d tools", len(names))
+			}
+			wantError(t, log, "proxies itself")
+
+			ring[size-1].Unmount(last)
+			time.Sleep(time.Minute)
+			equal(t, toolNames(t, c), []string{"search", "x_search", "x_x_search"}[:size])
+		})
+	}
+}

@@ -20,6 +20,7 @@ func (c *call) appendReply(dst []byte, result any) ([]byte, error) {
 	}
 	if p, ok := result.(*page); ok {
 		frame.ttl, frame.scope = p.hint.wire()
+		frame.meta = p.meta
 		dst = frame.close(p.appendFields(dst))
 	} else {
 		scratch := newBuffer()

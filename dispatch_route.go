@@ -173,10 +173,17 @@ func (s *Server) list(ctx context.Context, c *call, kind Kind, cursor string) (*
 		visible = func(e *entry) bool { return s.allow(ctx, e) == nil }
 	}
 	p, err := l.page(c.revision, cursor, positiveOr(s.opts.PageSize, 1000), s.limits.MessageBytes/2, visible)
-	if err == nil {
-		p.kind, p.hint = kind, s.opts.ListCache
+	if err != nil {
+		return nil, err
 	}
-	return p, err
+	p.kind, p.hint = kind, s.opts.ListCache
+	if c.params.via != nil && status.proxies != nil {
+		// Lists are kept, so no request goes round a ring of gateways. Each tells
+		// the one before it what lies behind.
+		behind, _ := json.Marshal(status.proxies) // strings alone
+		p.meta = jsonSet(nil, metaVia, behind)
+	}
+	return p, nil
 }
 
 // checkLoop fails a request that has already passed one of the proxies.
