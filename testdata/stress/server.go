@@ -82,7 +82,12 @@ func serve(role, encoded string) {
 	addOrder(control, "usage", measure)
 	addOrder(control, "stalls", watch.stalls)
 	addOrder(control, "holding", w.holding.Load)
-	addOrder(control, "update", func() none { w.ResourceUpdated(feed); return none{} })
+	addOrder(control, "update", func() none {
+		for range updateBatch {
+			w.ResourceUpdated(feed)
+		}
+		return none{}
+	})
 	addOrder(control, "shutdown", func() time.Duration {
 		limit, cancel := context.WithTimeout(ctx, patience)
 		defer cancel()

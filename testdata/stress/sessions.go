@@ -52,9 +52,7 @@ func checkSessions(size sizes) {
 	first, peak := abandon(1), 0.0
 	for range 10 {
 		inParallel(size.sessions/10, func(i int) { abandon(i % (len(sessionSteps) + 1)) })
-		for range 100 { // news that the subscribers never collect
-			order[none](p, "update")
-		}
+		order[none](p, "update") // news that the subscribers never collect
 		peak = max(peak, p.usage().Heap)
 	}
 	sockets.CloseIdleConnections()

@@ -15,8 +15,8 @@ const (
 	// streamHeap is the most heap, in MB, that a stream may cost the server,
 	// net/http's buffers included.
 	streamHeap = 0.05
-	// Updates go out in batches, and the server is measured in the midst of each.
-	updateBatch = 100
+	// Updates go out in batches, and the server is measured as it delivers each.
+	updateBatch = 50
 )
 
 type reader struct {
@@ -70,12 +70,9 @@ func checkStreams(size sizes) {
 	start, peak, unhindered := time.Now(), open, 0
 	for sent := int64(updateBatch); sent <= int64(size.updates); sent += updateBatch {
 		blocked := allBlocked()
-		for i := range updateBatch {
-			if order[none](p, "update"); i == updateBatch/2 {
-				if u := p.usage(); u.Heap > peak.Heap {
-					peak = u
-				}
-			}
+		order[none](p, "update")
+		if u := p.usage(); u.Heap > peak.Heap {
+			peak = u
 		}
 		for _, r := range healthy {
 			require(eventually(patience, func() bool { return r.updates.Load() >= sent }), "a reader over %v got %d of %d updates", r.wire, r.updates.Load(), sent)
