@@ -1,0 +1,258 @@
+package main
+
+// This file is the commands that call a server: list, call, read and prompt.
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/mcp/mcp"
+)
+
+// A clientCommand has a target, then a subject if it names one, then arguments
+// if it takes them.
+type clientCommand struct {
+	operands, summary  string
+	subject, arguments bool
+	run                func(*invocation, context.Context) error
+}
+
+var clientCommands = map[string]clientCommand{
+	"list":   {"TARGET", "Lists a server's tools, resources and prompts.", false, false, (*invocation).list},
+	"call":   {`TARGET TOOL [name=value ... | '{"name": ...}']`, "Calls a tool. A value is text or JSON, as the tool's schema says.", true, true, (*invocation).call},
+	"read":   {"TARGET URI", "Reads a resource.", true, false, (*invocation).read},
+	"prompt": {"TARGET NAME [name=value ...]", "Renders a prompt.", true, true, (*invocation).prompt},
+}
+
+// An invocation is one run of a client command.
+type invocation struct {
+	client  *mcp.Client
+	subject string
+	args    arguments
+	json    bool
+	out     bytes.Buffer // written once the child has gone, since a closed pipe ends this process
+}
+
+func (command clientCommand) execute(ctx context.Context, log *console, name string, args []string) (err error) {
+	defer func() {
+		if err != nil && ctx.Err() != nil {
+			err = errors.New("interrupted")
+		}
+		if err != nil {
+			err = fmt.Errorf("%s: %w", name, err)
+		}
+	}()
+	var in invocation
+	var headers []string
+	flags := flag.NewFlagSet(name, flag.ContinueOnError)
+	flags.BoolVar(&in.json, "json", false, "print the protocol's result")
+	repeated(flags, &headers, "header", "send the HTTP header `'Name: value'`")
+	operands, err := parseFlags(flags, "[flags] "+command.operands+"\n\n"+command.summary+"\n"+targetHelp, args)
+	if err != nil {
+		return err
+	}
+	required := 1
+	if command.subject {
+		required++
+	}
+	if len(operands) < required || len(operands) > required && !command.arguments {
+		return usagef("want %s, with a command line quoted as one argument", command.operands)
+	}
+	in.subject = operands[required-1]
+	if in.args, err = parseArguments(operands[required:]); err != nil {
+		return err
+	}
+
+	transport, release, err := clientTransport(log, operands[0], headers)
+	if err != nil {
+		return err
+	}
+	defer release()
+	in.client, err = mcp.Connect(ctx, transport, &mcp.ClientOptions{
+		Info:         mcp.Implementation{Name: "gomcp", Version: version()},
+		Capabilities: mcp.Capabilities{"elicitation": json.RawMessage(`{"form":{},"url":{}}`)},
+		Elicit:       newAsker(log, os.Stdin).elicit,
+		Logger:       log.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	in.client.OnProgress(func(_ context.Context, p mcp.Progress) { log.printf("%s\n", describeProgress(p)) })
+	in.client.OnLog(func(_ context.Context, r mcp.LogRecord) { log.printf("%v: %s\n", r.Level, jsonText(r.Data)) })
+	err = command.run(&in, ctx)
+	_ = in.client.Close() // how a child exits does not change its answer
+	_, writeErr := in.out.WriteTo(os.Stdout)
+	return errors.Join(err, writeErr)
+}
+
+func clientTransport(log *console, target string, headers []string) (_ mcp.Transport, release func(), _ error) {
+	if !isURL(target) {
+		if len(headers) > 0 {
+			return nil, nil, usagef("-header needs a URL as the target")
+		}
+		child, err := parseCommand(target)
+		if err != nil {
+			return nil, nil, err
+		}
+		child.InheritEnv = true
+		return child, func() {}, nil
+	}
+	remote := &mcp.HTTPTransport{URL: target, Header: http.Header{}}
+	for _, line := range headers {
+		if err := addHeader(remote.Header, line); err != nil {
+			return nil, nil, usagef("-header: %w", err)
+		}
+	}
+	log.hideRequest(target, remote.Header)
+	release, err := offerSignIn(remote)
+	return remote, release, err
+}
+
+// A listing holds definitions as the server sent them.
+type listing struct {
+	Tools     []json.RawMessage `json:"tools"`
+	Resources []json.RawMessage `json:"resources"`
+	Templates []json.RawMessage `json:"resourceTemplates"`
+	Prompts   []json.RawMessage `json:"prompts"`
+}
+
+func (in *invocation) list(ctx context.Context) error {
+	var all listing
+	for _, list := range []struct {
+		method, key string
+		into        *[]json.RawMessage
+	}{
+		{"tools/list", "tools", &all.Tools},
+		{"resources/list", "resources", &all.Resources},
+		{"resources/templates/list", "resourceTemplates", &all.Templates},
+		{"prompts/list", "prompts", &all.Prompts},
+	} {
+		*list.into = []json.RawMessage{}
+		if capability, _, _ := strings.Cut(list.method, "/"); !in.client.Server().Capabilities.Has(capability) {
+			continue
+		}
+		err := in.pages(ctx, list.method, list.key, list.into)
+		if e := new(mcp.Error); err != nil && !(errors.As(err, &e) && e.Code == mcp.CodeMethodNotFound) {
+			return err
+		}
+	}
+	raw, err := json.Marshal(all)
+	if err != nil {
+		return err
+	}
+	return render(in, raw, func(c catalog) error { return c.print(&in.out, in.client.Server()) })
+}
+
+// pages follows a list to its end. The client's iterators would drop the fields
+// that it does not know.
+func (in *invocation) pages(ctx context.Context, method, key string, into *[]json.RawMessage) error {
+	params := map[string]string{}
+	for seen := map[string]bool{}; !seen[params["cursor"]]; {
+		seen[params["cursor"]] = true
+		raw, err := in.client.Do(ctx, method, params)
+		if err != nil {
+			return err
+		}
+		var page map[string]json.RawMessage
+		var entries []json.RawMessage
+		if json.Unmarshal(raw, &page) != nil || json.Unmarshal(page[key], &entries) != nil {
+			return fmt.Errorf("%s: the result has no list of %s", method, key)
+		}
+		*into = append(*into, entries...)
+		if params["cursor"] = jsonText(page["nextCursor"]); params["cursor"] == "" {
+			return nil
+		}
+	}
+	return fmt.Errorf("%s: the server repeats a cursor", method)
+}
+
+func (in *invocation) call(ctx context.Context) error {
+	var input schema
+	if len(in.args.texts) > 0 {
+		for tool, err := range in.client.Tools(ctx) {
+			if err != nil {
+				return err
+			}
+			if tool.Name == in.subject {
+				input = parseSchema(tool.InputSchema)
+				break
+			}
+		}
+	}
+	raw, err := in.client.Do(ctx, "tools/call", map[string]any{"name": in.subject, "arguments": in.args.typed(input)})
+	if err != nil {
+		return err
+	}
+	var status struct{ IsError bool }
+	if json.Unmarshal(raw, &status) == nil && status.IsError && in.json {
+		return errors.Join(in.printJSON(raw), fmt.Errorf("%s failed", in.subject))
+	}
+	return render(in, raw, func(result mcp.ToolResult) error {
+		if result.IsError {
+			return fmt.Errorf("%s failed: %s", in.subject, result.Text())
+		}
+		for _, content := range result.Content {
+			printLine(&in.out, describeContent(content))
+		}
+		if result.StructuredContent != nil && !slices.ContainsFunc(result.Content, func(c mcp.Content) bool { return c.Type == "text" }) {
+			return in.printJSON(result.StructuredContent)
+		}
+		return nil
+	})
+}
+
+func (in *invocation) read(ctx context.Context) error {
+	raw, err := in.client.Do(ctx, "resources/read", map[string]string{"uri": in.subject})
+	if err != nil {
+		return err
+	}
+	return render(in, raw, func(result mcp.ResourceResult) error {
+		if len(result.Contents) == 1 && !isTerminal(os.Stdout) { // byte for byte, to save in a file
+			in.out.WriteString(result.Contents[0].Text)
+			in.out.Write(result.Contents[0].Blob)
+			return nil
+		}
+		for _, contents := range result.Contents {
+			printLine(&in.out, describeResource(contents))
+		}
+		return nil
+	})
+}
+
+func (in *invocation) prompt(ctx context.Context) error {
+	raw, err := in.client.Do(ctx, "prompts/get", map[string]any{"name": in.subject, "arguments": in.args.strings()})
+	if err != nil {
+		return err
+	}
+	return render(in, raw, func(result mcp.PromptResult) error {
+		for _, message := range result.Messages {
+			printLine(&in.out, message.Role+": "+describeContent(message.Content))
+		}
+		return nil
+	})
+}
+
+// render prints a result as JSON, or decodes it for readable to print.
+func render[Result any](in *invocation, raw json.RawMessage, readable func(Result) error) error {
+	if in.json {
+		return in.printJSON(raw)
+	}
+	var result Result
+	if err := json.Unmarshal(raw, &result); err != nil {
+		return fmt.Errorf("the result is malformed, and -json shows it: %w", err)
+	}
+	return readable(result)
+}
+
+func (in *invocation) printJSON(raw json.RawMessage) error {
+	defer in.out.WriteByte('\n')
+	return json.Indent(&in.out, raw, "", "  ")
+}
