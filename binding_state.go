@@ -268,3 +268,18 @@ func (s *sealer) open(state string, bound []byte) ([]byte, bool) {
 	}
 	return nil, false
 }
+
+// relayState is where a proxy left off with its upstream in a call's last round.
+type relayState struct {
+	Parked string            `json:"p,omitempty"` // the call that waits there
+	State  json.RawMessage   `json:"s,omitempty"` // or the upstream's own requestState,
+	Keys   map[string]string `json:"k,omitempty"` // its key for each question that it asked,
+	Caller string            `json:"c,omitempty"` // and whose connection it asked on
+}
+
+func (s *askState) swapRelay(r relayState) relayState {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r, s.Relay = s.Relay, r
+	return r
+}

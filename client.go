@@ -1,13 +1,11 @@
 package mcp
 
 // This file is the Client, the same over every transport and in both eras.
-// client_call.go has its calls, client_link.go is one connection, client_redial.go keeps there
-// being one, client_notify.go has callbacks and client_answer.go questions.
+// client_call.go has its calls, and client_link.go is one of its connections.
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
@@ -101,10 +99,6 @@ type ServerInfo struct {
 	Capabilities Capabilities
 	Instructions string
 }
-
-// ErrInterrupted is in the error from a call whose connection was lost or closed
-// after it was sent. The call may have run, so the client does not send it again.
-var ErrInterrupted = errors.New("mcp: the connection was lost during the call")
 
 // Connect dials t and finds out which revision the server speaks. The context
 // bounds the connecting only: the client lives until [Client.Close].

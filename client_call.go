@@ -307,14 +307,6 @@ func (c *Client) list(ctx context.Context, kind Kind, meta []byte, onPage func(r
 	}
 }
 
-// remoteCode returns the code of the error that the server sent, or 0.
-func remoteCode(err error) int {
-	if e, ok := errorAs[remoteError](err); ok {
-		return e.err.Code
-	}
-	return 0
-}
-
 // ReadResource reads a resource. If there is none, the error wraps fs.ErrNotExist.
 func (c *Client) ReadResource(ctx context.Context, uri string) (*ResourceResult, error) {
 	result, err := fetch[ResourceResult](ctx, c, methodRead, jsonSet(nil, "uri", jsonQuote(uri)))

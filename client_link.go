@@ -23,9 +23,6 @@ type exchanger interface {
 	exchange(ctx context.Context, data []byte, m *message, receive func(*message)) (*message, error)
 }
 
-// errNotSent is in the error for a request that the server cannot have run.
-var errNotSent = errors.New("the request was not sent")
-
 // A receiver takes what the server sends in the course of a request.
 type receiver interface {
 	// notified takes progress, a log record or news for a listener. It must not block.
@@ -82,7 +79,7 @@ type link struct {
 
 // newLink dials. See [dialing] for legacy.
 func (c *Client) newLink(ctx context.Context, legacy bool) (*link, error) {
-	d := &dialing{legacy: legacy, paramHeaders: c.paramHeaders}
+	d := &dialing{legacy: legacy, mirrored: c.mirrored}
 	conn, err := c.transport.Dial(context.WithValue(ctx, dialingKey{}, d))
 	if err != nil {
 		return nil, err
@@ -143,14 +140,11 @@ func (c *Client) roundTrip(ctx context.Context, o *outgoing) (result []byte, err
 	return result, err
 }
 
-// paramHeaders adds the Mcp-Param headers for the parameters of a tool call.
-func (c *Client) paramHeaders(header http.Header, params []byte) {
+// mirrored returns the arguments of a tool that go into headers too.
+func (c *Client) mirrored(tool string) []schemaHeader {
 	c.mu.Lock()
-	mirrored := c.toolHeaders[jsonString(jsonGet(params, "name"))]
-	c.mu.Unlock()
-	if mirrored != nil {
-		setParamHeaders(header, mirrored, jsonGet(params, "arguments"))
-	}
+	defer c.mu.Unlock()
+	return c.toolHeaders[tool]
 }
 
 // learnHeaders notes which arguments of the listed tools go into headers, and
@@ -214,12 +208,13 @@ func (l *link) request(ctx context.Context, o *outgoing) ([]byte, error) {
 		return nil, fmt.Errorf("mcp: %s: %w", o.method, l.rpc.limits.tooLarge())
 	}
 	reply, sent, err := l.transmit(f, data, m)
+	ended := err != nil && ctx.Err() != nil // read first, since the client's end leads to it
 	if err != nil && sent && l.client.ctx.Err() != nil {
 		err = fmt.Errorf("%w: %w", ErrInterrupted, context.Cause(l.client.ctx))
-	} else if err != nil && ctx.Err() != nil {
+	} else if ended {
 		err = contextError(ctx)
 	}
-	if sent && err != nil && ctx.Err() != nil && o.method != methodInitialize && o.method != methodDiscover {
+	if sent && ended && o.method != methodInitialize && o.method != methodDiscover {
 		l.abandon(id, f)
 	} else {
 		l.flights.take(id)
@@ -248,15 +243,6 @@ func (l *link) refused(err error) error {
 		return fmt.Errorf("%w: %w", errNotSent, err)
 	}
 	return err
-}
-
-// contextError is the error of a context that has ended, with its cause.
-func contextError(ctx context.Context) error {
-	err, cause := ctx.Err(), context.Cause(ctx)
-	if errors.Is(cause, err) || errors.Is(cause, context.DeadlineExceeded) || errors.Is(cause, ErrClosed) {
-		return cause
-	}
-	return fmt.Errorf("%w: %w", err, cause)
 }
 
 func (l *link) transmit(f *flight, data []byte, m *message) (reply *message, sent bool, err error) {

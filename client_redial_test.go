@@ -356,7 +356,7 @@ func TestClientDropsAServerThatStopsReading(t *testing.T) {
 			callers.Go(func() {
 				_, err := mcp.Call[none](t.Context(), c, "echo", map[string]string{"text": strings.Repeat("x", 1000)})
 				wantError(t, err, "Limits.WriteTimeout")
-				if !errors.Is(err, mcp.ErrInterrupted) {
+				if t.Log(err); !errors.Is(err, mcp.ErrInterrupted) {
 					unsent.Add(1)
 				}
 			})

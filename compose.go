@@ -237,10 +237,11 @@ func (m *mount) forward(ctx context.Context, req *Request, target string) (any, 
 	if c := callFrom(ctx); c != nil && c.req.Method != methodListen {
 		running = c
 	}
-	if !m.child.work.enter(running) {
+	ticket, ok := m.child.work.enter(running)
+	if !ok {
 		return nil, errShuttingDown
 	}
-	defer m.child.work.leave(running)
+	defer m.child.work.leave(ticket)
 	if w := watchFrom(ctx); req.Method == methodSubscribe && w != nil {
 		ctx = context.WithValue(ctx, watchKey{}, &watch{onStop: w.onStop, notify: func(c *change) {
 			if m.opts.RewriteURIs {

@@ -35,6 +35,7 @@ type call struct {
 	id      []byte
 	req     Request
 	params  requestParams
+	ticket  int // in the server's work
 
 	revision             revision
 	client, capabilities []byte
@@ -69,7 +70,7 @@ func callFrom(ctx context.Context) *call {
 // release undoes admit, once the reply is on its way.
 func (c *call) release() {
 	c.cancel(context.Canceled)
-	c.server.work.leave(c)
+	c.server.work.leave(c.ticket)
 }
 
 func (c *call) abort(cause error) { c.cancel(cause) }

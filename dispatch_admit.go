@@ -1,13 +1,13 @@
 package mcp
 
+// This file reads a request's parameters, settles its revision and decides
+// whether it may run.
+
 import (
 	"context"
 	"encoding/json"
 	"slices"
 )
-
-// This file reads a request's parameters, settles its revision and decides
-// whether it may run.
 
 // requestParams are the members of a request's parameters that dispatch reads.
 type requestParams struct {
@@ -91,7 +91,8 @@ func (c *call) admit() *Error {
 		return rpcErrorf(CodeInvalidParams, "arguments must be an object")
 	}
 	c.Context, c.cancel = context.WithCancelCause(c.origin.ctx)
-	if !s.work.enter(c) {
+	var ok bool
+	if c.ticket, ok = s.work.enter(c); !ok {
 		c.cancel(nil)
 		return errShuttingDown
 	}

@@ -26,17 +26,23 @@ func (s *Server) Serve(ctx context.Context, c Conn) error {
 // A connServer is a session on a connection.
 type connServer struct {
 	*session
-	rpc       *rpcConn
-	origin    origin
-	running   taskGroup // the goroutines of calls
-	unsent    atomic.Int32
-	spare     chan *call                    // to the goroutines that wait for another
-	dismissed atomic.Pointer[chan struct{}] // closed when those should end
+	rpc     *rpcConn
+	origin  origin
+	running taskGroup // calls and batches
+	unsent  atomic.Int32
+	pool    taskPool[connCall]
+}
+
+// A connCall is a call with its ticket in connServer.running.
+type connCall struct {
+	*call
+	running int
 }
 
 func (s *Server) newConnServer(ctx context.Context, conn Conn, o origin) *connServer {
 	o.ctx = context.WithoutCancel(ctx)
-	cs := &connServer{session: s.newSession(), rpc: newRPCConn(ctx, conn, s.limits), origin: o, spare: make(chan *call)}
+	cs := &connServer{session: s.newSession(), rpc: newRPCConn(ctx, conn, s.limits), origin: o}
+	cs.pool = taskPool[connCall]{run: cs.answer, ended: cs.rpc.ctx.Done(), wake: make(chan struct{})}
 	cs.inputEnded = make(chan struct{})
 	cs.listener.attach(cs.rpc)
 	return cs
@@ -47,10 +53,11 @@ func (cs *connServer) abort(cause error) { cs.rpc.cancel(cause) }
 func (cs *connServer) serve(ctx context.Context) (err error) {
 	s := cs.server
 	defer cs.rpc.close(ErrClosed)
-	if !s.work.enter(cs) {
+	ticket, ok := s.work.enter(cs)
+	if !ok {
 		return ErrClosed
 	}
-	defer s.work.leave(cs)
+	defer s.work.leave(ticket)
 	defer cs.rpc.close(ErrClosed) // before Shutdown may return
 	defer cs.close()
 	if err := s.Start(ctx); err != nil {
@@ -105,87 +112,62 @@ func (cs *connServer) receive(m *message, o *origin) {
 	case m.fault != nil:
 		cs.logRefusal(m.fault)
 		refusal = m.refusal(cs.currentRevision())
-	case !cs.running.enter(nil):
-		m.fault = errShuttingDown
-		refusal = m.refusal(cs.currentRevision())
+	case m.batch != nil:
+		refusal = cs.startBatch(m, o)
 	default:
-		if refusal = cs.start(m, o); refusal != nil {
-			cs.running.leave(nil)
-		}
+		refusal = cs.start(m, o)
 	}
 	if refusal != nil {
 		_ = cs.rpc.post(cs.rpc.ctx, refusal) // a failure ends the connection
 	}
 }
 
-// start gives a request or a batch a goroutine, which leaves cs.running, or
-// returns its refusal.
+// start has a request answered, or returns its refusal.
 func (cs *connServer) start(m *message, o *origin) (refusal []byte) {
-	if m.batch == nil {
-		c := cs.server.newCall(m, o, cs.session, cs.rpc)
-		if err := c.admit(); err != nil {
-			return c.refusal(err)
-		}
-		cs.unsent.Add(1)
-		select {
-		case cs.spare <- c:
-		default:
-			go cs.work(c)
-		}
-		return nil
+	ticket, ok := cs.running.enter(nil)
+	if !ok {
+		return appendError(nil, m.id, errShuttingDown)
 	}
-	var b *batch
-	if b, m.fault = cs.server.admitBatch(m, cs.currentRevision(), o, cs.session, cs.rpc); m.fault != nil {
-		return m.refusal(cs.currentRevision())
+	c := cs.server.newCall(m, o, cs.session, cs.rpc)
+	if err := c.admit(); err != nil {
+		cs.running.leave(ticket)
+		return c.refusal(err)
 	}
-	deliver := func(reply []byte) {
-		if reply != nil {
-			_ = cs.rpc.send(reply) // a failure ends the connection
-		}
-	}
-	if !slices.ContainsFunc(b.calls, func(c *call) bool { return c != nil }) {
-		// No limit counts this batch, so it gets no goroutine.
-		b.serve(cs.server.limits, func(reply []byte) { refusal = reply })
-		if refusal == nil {
-			cs.running.leave(nil)
-		}
-		return refusal
-	}
-	go func() {
-		defer cs.running.leave(nil)
-		b.serve(cs.server.limits, deliver)
-	}()
+	cs.unsent.Add(1)
+	cs.pool.add(connCall{c, ticket})
 	return nil
 }
 
-// workerLinger is how long, at most, a goroutine waits for another call.
-const workerLinger = 50 * time.Millisecond
-
-// work answers calls for as long as they keep coming. Growing the stack of a new
-// goroutine would cost about as much as the rest of a small call.
-func (cs *connServer) work(c *call) {
-	for c != nil {
-		cs.answer(c)
-		dismissed := cs.dismissed.Load()
-		if dismissed == nil {
-			next := make(chan struct{})
-			if dismissed = &next; !cs.dismissed.CompareAndSwap(nil, dismissed) {
-				return
-			}
-			time.AfterFunc(workerLinger, func() { cs.dismissed.Store(nil); close(next) })
-		}
-		select {
-		case c = <-cs.spare:
-		case <-*dismissed:
-			return
-		case <-cs.rpc.ctx.Done():
-			return
-		}
+func (cs *connServer) startBatch(m *message, o *origin) (refusal []byte) {
+	ticket, ok := cs.running.enter(nil)
+	if !ok {
+		return appendError(nil, cs.currentRevision().unknownID(), errShuttingDown)
 	}
+	b, fault := cs.server.admitBatch(m, cs.currentRevision(), o, cs.session, cs.rpc)
+	switch {
+	case fault != nil:
+		refusal = appendError(nil, cs.currentRevision().unknownID(), fault)
+	case !slices.ContainsFunc(b.calls, func(c *call) bool { return c != nil }):
+		// No limit counts this batch, so it gets no goroutine.
+		b.serve(cs.server.limits, func(reply []byte) { refusal = reply })
+	default:
+		go func() {
+			defer cs.running.leave(ticket)
+			b.serve(cs.server.limits, func(reply []byte) {
+				if reply != nil {
+					_ = cs.rpc.send(reply) // a failure ends the connection
+				}
+			})
+		}()
+		return nil
+	}
+	cs.running.leave(ticket)
+	return refusal
 }
 
-func (cs *connServer) answer(c *call) {
-	defer cs.running.leave(nil)
+func (cs *connServer) answer(job connCall) {
+	c := job.call
+	defer cs.running.leave(job.running)
 	defer c.release()
 	reply := newBuffer()
 	var failure error

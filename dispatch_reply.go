@@ -1,5 +1,8 @@
 package mcp
 
+// This file turns what a handler returned, a value or an error, into a reply,
+// and logs failures.
+
 import (
 	"encoding/json"
 	"errors"
@@ -7,9 +10,6 @@ import (
 	"io/fs"
 	"log/slog"
 )
-
-// This file turns what a handler returned, a value or an error, into a reply,
-// and logs failures.
 
 func (c *call) appendReply(dst []byte, result any) ([]byte, error) {
 	start := len(dst)

@@ -39,13 +39,7 @@ type HTTPTransport struct {
 func URL(url string) *HTTPTransport { return &HTTPTransport{URL: url} }
 
 // String returns the URL without the parts that may be secret.
-func (t *HTTPTransport) String() string {
-	u, err := url.Parse(t.URL)
-	if err != nil {
-		return "an invalid URL"
-	}
-	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path}).String()
-}
+func (t *HTTPTransport) String() string { return redactURL(t.URL) }
 
 // Dial opens a connection. For Streamable HTTP that takes no request.
 func (t *HTTPTransport) Dial(ctx context.Context) (Conn, error) {
@@ -59,7 +53,7 @@ func (t *HTTPTransport) Dial(ctx context.Context) (Conn, error) {
 	}
 	d, ok := ctx.Value(dialingKey{}).(*dialing)
 	if !ok {
-		d = &dialing{paramHeaders: func(http.Header, []byte) {}}
+		d = &dialing{mirrored: func(string) []schemaHeader { return nil }}
 	}
 	p := newHTTPPeer(ctx, t, u)
 	switch {
@@ -68,7 +62,7 @@ func (t *HTTPTransport) Dial(ctx context.Context) (Conn, error) {
 		d.sessionOnly = err == nil
 		return conn, err
 	case transport == TransportStreamable, transport == "":
-		conn := &streamableConn{httpPeer: p, paramHeaders: d.paramHeaders, listened: make(chan struct{})}
+		conn := &streamableConn{httpPeer: p, mirrored: d.mirrored, listened: make(chan struct{})}
 		d.streamable, d.listening, d.mayFallBack = true, conn.listened, transport == ""
 		return conn, nil
 	case transport == TransportWebSocket:
@@ -79,38 +73,6 @@ func (t *HTTPTransport) Dial(ctx context.Context) (Conn, error) {
 		return conn, nil
 	}
 	return nil, fmt.Errorf("HTTPTransport.Transport is %q, which is not an HTTP transport", transport)
-}
-
-// An HTTPError is a response with a status of failure. If its body is a
-// JSON-RPC error, errors.As finds that as an [*Error] too.
-type HTTPError struct {
-	StatusCode int
-	Header     http.Header
-	Body       []byte // up to 64 KiB
-
-	protocol error
-}
-
-// Error gives the status and what the server said.
-func (e *HTTPError) Error() string {
-	detail := clip(strings.TrimSpace(string(e.Body)))
-	if e.protocol != nil {
-		detail = e.protocol.Error()
-	} else if to := e.Header.Get("Location"); to != "" {
-		detail = "not following the redirect to " + clip(URL(to).String())
-	}
-	return strings.TrimSuffix(fmt.Sprintf("HTTP %d %s: %s", e.StatusCode, http.StatusText(e.StatusCode), detail), ": ")
-}
-
-// Unwrap returns the JSON-RPC error, if there is one.
-func (e *HTTPError) Unwrap() error { return e.protocol }
-
-// httpStatus returns the status of the response that err is about, or 0.
-func httpStatus(err error) int {
-	if e, ok := errorAs[*HTTPError](err); ok {
-		return e.StatusCode
-	}
-	return 0
 }
 
 // Under credentialsKey a context has a func() http.Header, by which a proxy adds
@@ -174,16 +136,6 @@ func newHTTPPeer(ctx context.Context, t *HTTPTransport, u *url.URL) *httpPeer {
 	return p
 }
 
-func sameOrigin(a, b *url.URL) bool {
-	port := func(u *url.URL) string {
-		if u.Scheme == "https" {
-			return cmp.Or(u.Port(), "443")
-		}
-		return cmp.Or(u.Port(), "80")
-	}
-	return a.Scheme == b.Scheme && strings.EqualFold(a.Hostname(), b.Hostname()) && port(a) == port(b)
-}
-
 // request returns a request with the transport's headers. A body is JSON.
 func (p *httpPeer) request(ctx context.Context, method string, u *url.URL, body []byte) *http.Request {
 	req := (&http.Request{Method: method, URL: u, Header: make(http.Header, len(p.header)+6), Host: headerValue(p.header, "Host")}).WithContext(ctx)
@@ -209,7 +161,7 @@ func (p *httpPeer) request(ctx context.Context, method string, u *url.URL, body 
 func (p *httpPeer) do(req *http.Request) (*http.Response, error) {
 	resp, err := p.client.Do(req)
 	if failure, ok := errorAs[*url.Error](err); ok {
-		failure.URL = URL(failure.URL).String()
+		failure.URL = redactURL(failure.URL)
 	}
 	if err != nil || resp.StatusCode < 300 {
 		return resp, err

@@ -59,11 +59,6 @@ func (h *httpHandler) knowsHost(host *url.URL) bool {
 		})
 }
 
-func isLoopback(name string) bool {
-	addr, err := netip.ParseAddr(name)
-	return err == nil && addr.IsLoopback() || strings.EqualFold(name, "localhost")
-}
-
 func arrivedLocally(r *http.Request) bool {
 	addr, ok := r.Context().Value(http.LocalAddrContextKey).(*net.TCPAddr)
 	return ok && addr.IP.IsLoopback()

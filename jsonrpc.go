@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"sync"
-	"unicode/utf8"
 )
 
 // An Error is a JSON-RPC error. A handler returns one to fail the request with
@@ -205,56 +203,6 @@ func idKey(id []byte) string {
 	return string(id)
 }
 
-// An outline is the top level of a message that cannot be accepted, gathered
-// as it streams past, so that the refusal can still go to the right id. As an
-// error from Conn.Read it means that an oversized message was skipped.
-type outline struct {
-	top               []byte
-	depth             int
-	inString, escaped bool
-}
-
-func outlineOf(data []byte) *outline {
-	o := new(outline)
-	o.write(data)
-	return o
-}
-
-func (o *outline) Error() string { return errTooLarge.Error() }
-
-func (o *outline) write(p []byte) {
-	for _, c := range p {
-		keep := o.depth <= 1
-		switch {
-		case o.escaped:
-			o.escaped = false
-		case o.inString:
-			o.escaped, o.inString = c == '\\', c != '"'
-		case c == '"':
-			o.inString = true
-		case c == '{' || c == '[':
-			o.depth++
-		case c == '}' || c == ']':
-			o.depth--
-			keep = o.depth <= 1
-		case c <= ' ':
-			keep = false
-		}
-		if keep && len(o.top) < 4096 {
-			o.top = append(o.top, c)
-		}
-	}
-}
-
-func (o *outline) message(code int, cause error) *message {
-	var e envelope
-	m := new(message)
-	if _, err := jsonCheck(o.top, 2, e.member); err == nil {
-		m = e.message()
-	}
-	return &message{id: m.id, isReply: m.isReply, fault: &Error{Code: code, Message: cause.Error()}, cause: fmt.Errorf("mcp: unacceptable reply: %w", cause)}
-}
-
 // appendMessageStart appends a message up to its id, if it has one.
 func appendMessageStart(dst, id []byte) []byte {
 	return jsonAppendMember(append(dst, `{"jsonrpc":"2.0"`...), "id", id)
@@ -274,43 +222,4 @@ func appendError(dst, id []byte, e *Error) []byte {
 	dst = jsonAppendString(append(dst, `,"message":`...), e.Message)
 	data, _ := jsonValue(e.Data)
 	return append(jsonAppendMember(dst, "data", data), "}}"...)
-}
-
-// clip shortens a peer's text for an error or a log record.
-func clip(text string) string {
-	n := 200
-	if len(text) <= n {
-		return text
-	}
-	for n > 0 && !utf8.RuneStart(text[n]) {
-		n--
-	}
-	return text[:n] + "…"
-}
-
-// A buffer holds output on its way to a peer. Handlers never see one, so it
-// can be reused.
-type buffer struct{ b []byte }
-
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
-
-func newBuffer() *buffer { return buffers.Get().(*buffer) }
-
-func (b *buffer) free() {
-	b.b = b.b[:0]
-	buffers.Put(b)
-}
-
-// appendOneLine appends JSON with its line breaks, which can only be space
-// between tokens, turned into blanks.
-func appendOneLine(dst, msg []byte) []byte {
-	dst = append(dst, msg...)
-	if bytes.IndexByte(msg, '\n') >= 0 || bytes.IndexByte(msg, '\r') >= 0 {
-		for i := len(dst) - len(msg); i < len(dst); i++ {
-			if dst[i] == '\n' || dst[i] == '\r' {
-				dst[i] = ' '
-			}
-		}
-	}
-	return dst
 }

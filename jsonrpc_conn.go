@@ -280,3 +280,30 @@ func (p *pending[T]) takeAll() map[string]*T {
 	p.waiting = nil
 	return all
 }
+
+// A buffer holds output on its way to a peer. Handlers never see one, so it
+// can be reused.
+type buffer struct{ b []byte }
+
+func (b *buffer) free() {
+	b.b = b.b[:0]
+	buffers.Put(b)
+}
+
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
+
+func newBuffer() *buffer { return buffers.Get().(*buffer) }
+
+// appendOneLine appends JSON with its line breaks, which can only be space
+// between tokens, turned into blanks.
+func appendOneLine(dst, msg []byte) []byte {
+	dst = append(dst, msg...)
+	if bytes.IndexByte(msg, '\n') >= 0 || bytes.IndexByte(msg, '\r') >= 0 {
+		for i := len(dst) - len(msg); i < len(dst); i++ {
+			if dst[i] == '\n' || dst[i] == '\r' {
+				dst[i] = ' '
+			}
+		}
+	}
+	return dst
+}

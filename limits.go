@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"time"
+	"unicode/utf8"
 )
 
 // Limits bounds what one peer can make a server or a client hold. A field that
@@ -87,4 +88,24 @@ func limitsFrom(ctx context.Context) *Limits {
 		return l
 	}
 	return Limits{}.withDefaults()
+}
+
+// orEmpty keeps a nil slice from being encoded as null.
+func orEmpty[T any](list []T) []T {
+	if list == nil {
+		return []T{}
+	}
+	return list
+}
+
+// clip shortens a peer's text for an error or a log record.
+func clip(text string) string {
+	n := 200
+	if len(text) <= n {
+		return text
+	}
+	for n > 0 && !utf8.RuneStart(text[n]) {
+		n--
+	}
+	return text[:n] + "…"
 }

@@ -107,10 +107,12 @@
 // leaves, which know nothing of the protocol:
 //
 //	task.go                  owning goroutines, waiting, recovering
+//	task_pool.go             running many jobs on few
 //	limits.go                what a peer may cost
 //	json.go                  JSON as checked bytes
 //	json_string.go           JSON strings
 //	jsonrpc.go               messages and errors
+//	jsonrpc_outline.go       the id of a message that cannot be read
 //	jsonrpc_conn.go          the two-way connection of all stream transports
 //	schema_type.go           how encoding/json treats a Go type
 //	schema_tag.go            struct tags
@@ -141,6 +143,7 @@
 //
 // The core, which knows no transport:
 //
+//	handler.go               requests, handlers, middleware
 //	catalog.go               the live entries
 //	catalog_list.go          pages
 //	catalog_listen.go        listeners and subscriptions
@@ -153,17 +156,21 @@
 //	dispatch_reply.go        replies and failures
 //	dispatch_session.go      sessions and batches
 //	dispatch_conn.go         serving a connection
-//	server.go                options, middleware, start and shutdown
+//	server.go                options, start and shutdown
+//	server_function.go       calling a function by reflection
 //	server_tool.go           functions as tools
 //	server_resource.go       functions as resources
 //	server_prompt.go         functions as prompts
 //	server_fs.go             files as resources
 //	server_register.go       methods as entries
 //	client.go                the client and its options
+//	client_error.go          its errors
 //	client_call.go           its calls
 //	client_link.go           one connection
-//	client_redial.go         connecting and reconnecting
+//	client_handshake.go      opening it
+//	client_redial.go         replacing it
 //	client_notify.go         callbacks
+//	client_watch.go          subscriptions
 //	client_answer.go         answering questions
 //
 // Transports:
@@ -173,6 +180,9 @@
 //	stdio_child.go           child processes
 //	stdio_unix.go            process groups and polling
 //	stdio_other.go           doing without them
+//	http_message.go          headers, bodies, origins
+//	http_session.go          the table of sessions
+//	http_client.go           what the HTTP clients share
 //	ws.go                    RFC 6455: opening and closing
 //	ws_frame.go              frames
 //	sse_event.go             reading event streams
@@ -183,10 +193,8 @@
 //	streamable_header.go     the Mcp-* headers
 //	streamable_stream.go     streams that can be resumed
 //	streamable_client.go     the client
-//	http.go                  one handler for the three
 //	http_guard.go            hosts, origins, authentication
-//	http_session.go          the table of sessions
-//	http_client.go           what their clients share
+//	http.go                  one handler for the three
 //	oauth.go                 the OAuth client
 //	oauth_challenge.go       WWW-Authenticate
 //	oauth_discover.go        metadata
@@ -200,6 +208,7 @@
 //	compose_proxy.go         a proxy's catalog
 //	compose_pool.go          its connections
 //	compose_relay.go         forwarding a request
+//	compose_park.go          a call that waits for an answer
 //	openapi.go               operations as tools
 //	openapi_yaml.go          YAML's structure
 //	openapi_yaml_scalar.go   and its scalars

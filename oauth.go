@@ -77,7 +77,7 @@ type OAuthOptions struct {
 // that it points to must be https, or loopback if the server itself is.
 func OAuth(serverURL string, opts *OAuthOptions) (http.RoundTripper, error) {
 	server, err := url.Parse(serverURL)
-	if err != nil || oauthOrigin(server) == "" {
+	if err != nil || originOf(server) == "" {
 		return nil, errors.New("oauth: the server's URL must be an absolute http, https, ws or wss URL")
 	}
 	o := valueOf(opts)
@@ -88,7 +88,7 @@ func OAuth(serverURL string, opts *OAuthOptions) (http.RoundTripper, error) {
 	server = &url.URL{Scheme: strings.Replace(server.Scheme, "ws", "http", 1), Host: server.Host, Path: server.Path, RawPath: server.RawPath}
 	return &oauthTransport{
 		client:  oauthClient{OAuthOptions: o, server: server, unsaved: map[string]oauthRecord{}},
-		origin:  oauthOrigin(server),
+		origin:  originOf(server),
 		current: &oauthGrant{},
 	}, nil
 }
@@ -119,13 +119,6 @@ func (o *OAuthOptions) check() error {
 // oauthRetries is how often one request is repeated after a challenge.
 const oauthRetries = 3
 
-// An oauthFailure says why a request that the server refused was not repeated.
-// Whatever its cause, that request has not run.
-type oauthFailure struct{ cause error }
-
-func (e oauthFailure) Error() string { return "oauth: " + e.cause.Error() }
-func (e oauthFailure) Unwrap() error { return e.cause }
-
 type oauthTransport struct {
 	client oauthClient // owned by the running renewal, apart from its options
 	origin string
@@ -147,7 +140,7 @@ type oauthRenewal struct {
 }
 
 func (t *oauthTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if oauthOrigin(req.URL) != t.origin || req.Header.Get("Authorization") != "" {
+	if originOf(req.URL) != t.origin || req.Header.Get("Authorization") != "" {
 		return t.client.Transport.RoundTrip(req)
 	}
 	if req.Response != nil {

@@ -55,7 +55,7 @@ func (c *oauthClient) discover(ctx context.Context, metadata string) (*oauthProv
 	}
 	urls := []string{metadata}
 	if metadata == "" {
-		root := oauthOrigin(c.server) + "/.well-known/oauth-protected-resource"
+		root := originOf(c.server) + "/.well-known/oauth-protected-resource"
 		urls = []string{root + strings.TrimSuffix(c.server.EscapedPath(), "/"), root}
 	}
 	resource, document, err := oauthFetch[oauthResource](ctx, c, urls)
@@ -67,7 +67,7 @@ func (c *oauthClient) discover(ctx context.Context, metadata string) (*oauthProv
 		return nil, fmt.Errorf("protected resource metadata %s: %w", document, err)
 	}
 
-	origin, path := oauthOrigin(u), strings.TrimSuffix(u.EscapedPath(), "/")
+	origin, path := originOf(u), strings.TrimSuffix(u.EscapedPath(), "/")
 	p, document, err := oauthFetch[oauthProvider](ctx, c, []string{
 		origin + "/.well-known/oauth-authorization-server" + path,
 		origin + "/.well-known/openid-configuration" + path,
@@ -102,7 +102,7 @@ func (p *oauthProvider) errorf(format string, args ...any) error {
 // of its authorization servers.
 func (c *oauthClient) chooseIssuer(r *oauthResource) (string, *url.URL, error) {
 	u, err := url.Parse(r.ID)
-	if err != nil || oauthOrigin(u) != oauthOrigin(c.server) || u.Fragment != "" ||
+	if err != nil || originOf(u) != originOf(c.server) || u.Fragment != "" ||
 		!strings.HasPrefix(c.server.EscapedPath()+"/", strings.TrimSuffix(u.EscapedPath(), "/")+"/") {
 		return "", nil, fmt.Errorf("it describes the resource %.200q, not %s", r.ID, c.server)
 	}
@@ -211,17 +211,4 @@ func (c *oauthClient) endpoint(address string) (*url.URL, error) {
 
 func oauthSecure(u *url.URL) bool {
 	return u.Scheme == "https" && u.Hostname() != "" || u.Scheme == "http" && isLoopback(u.Hostname())
-}
-
-// oauthOrigin returns the canonical http or https origin of u, or "" if it has none.
-func oauthOrigin(u *url.URL) string {
-	host := strings.ToLower(u.Host)
-	switch {
-	case u.Hostname() == "":
-	case u.Scheme == "http" || u.Scheme == "ws":
-		return "http://" + strings.TrimSuffix(host, ":80")
-	case u.Scheme == "https" || u.Scheme == "wss":
-		return "https://" + strings.TrimSuffix(host, ":443")
-	}
-	return ""
 }

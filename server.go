@@ -1,18 +1,16 @@
 package mcp
 
-// This file is the Server and its life: options, middleware, start and shutdown.
+// This file is the Server and its life: options, start and shutdown.
 
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 )
 
 // A Server offers tools, resources and prompts to any number of clients, over
@@ -86,10 +84,6 @@ type ServerOptions struct {
 	Limits    Limits
 }
 
-// ErrClosed is in the error from a [Server] that has been shut down, and from a
-// [Client] that has been closed or has given up reconnecting.
-var ErrClosed = errors.New("mcp: closed")
-
 // NewServer returns a server that offers nothing yet. A fault in opts is
 // reported by [Server.Start] and by whatever serves.
 func NewServer(name, version string, opts *ServerOptions) *Server {
@@ -132,49 +126,6 @@ func (o *ServerOptions) check() error {
 	return nil
 }
 
-// A Request is what middleware sees of a request. To change one, pass on a copy.
-type Request struct {
-	Method string // such as "tools/call"
-	// Target is the name of the tool or prompt, or the URI of the resource, as
-	// this server knows it, if the method has one. It decides where the request
-	// goes, whatever Params say.
-	Target string
-	Params json.RawMessage
-
-	scanned, scannedArgs []byte // Params as they came, and the arguments in them
-}
-
-// arguments returns the member of that name in r.Params.
-func (r *Request) arguments() ([]byte, error) {
-	params, err := r.params()
-	if r.unchanged() {
-		return r.scannedArgs, nil
-	}
-	return jsonGet(params, "arguments"), err
-}
-
-// params returns r.Params, checked again if middleware has replaced them.
-func (r *Request) params() ([]byte, error) {
-	if r.unchanged() {
-		return r.scanned, nil
-	}
-	return jsonValue(r.Params)
-}
-
-func (r *Request) unchanged() bool {
-	return len(r.Params) == len(r.scanned) && (len(r.Params) == 0 || &r.Params[0] == &r.scanned[0])
-}
-
-// A HandlerFunc answers a request with a value that encodes to the protocol's
-// result. From the server's own entries that is a [*ToolResult], a
-// [*ResourceResult] or a [*PromptResult]; what a proxy relays is a
-// json.RawMessage.
-type HandlerFunc func(context.Context, *Request) (any, error)
-
-// Middleware wraps a handler. It runs again in each round of a call that asks
-// questions, and must pass on [ErrInputRequired].
-type Middleware func(next HandlerFunc) HandlerFunc
-
 // Use adds middleware around every request, the first outermost. Where the
 // server is mounted, it wraps the requests for this server's entries.
 func (s *Server) Use(mw ...Middleware) {
@@ -183,45 +134,6 @@ func (s *Server) Use(mw ...Middleware) {
 	s.middleware = append(s.middleware, mw...)
 	chain := chainOf(s.route, s.middleware)
 	s.chain.Store(&chain)
-}
-
-func chainOf(h HandlerFunc, mw []Middleware) HandlerFunc {
-	for _, wrap := range slices.Backward(mw) {
-		h = wrap(h)
-	}
-	return h
-}
-
-// Timeout returns middleware that fails a request after d and cancels its
-// context, without waiting for a handler that ignores that. Time spent by the
-// caller on questions does not count, and listening has no limit.
-func Timeout(d time.Duration) Middleware {
-	expired := fmt.Errorf("timed out after %v: %w", d, context.DeadlineExceeded)
-	return func(next HandlerFunc) HandlerFunc {
-		return func(ctx context.Context, req *Request) (any, error) {
-			if req.Method == methodListen {
-				return next(ctx, req)
-			}
-			ctx, cancel := context.WithTimeoutCause(ctx, d, expired)
-			defer cancel()
-			var result any
-			done := make(chan error, 1)
-			go func() {
-				done <- protect(func() (err error) {
-					result, err = next(ctx, req)
-					return err
-				})
-			}()
-			select {
-			case err := <-done:
-				if ctx.Err() == nil || !errors.Is(err, ctx.Err()) {
-					return result, err
-				}
-			case <-ctx.Done():
-			}
-			return nil, context.Cause(ctx)
-		}
-	}
 }
 
 // Lifespan adds work to do before the first request. Its context bounds the
@@ -332,8 +244,6 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	}
 	return errors.Join(errs...)
 }
-
-var errShuttingDown = &Error{Code: CodeInternalError, Message: "the server is shutting down"}
 
 // atShutdown has fn run once the last call has ended.
 func (s *Server) atShutdown(fn func()) {

@@ -144,11 +144,3 @@ func (r *Resource) result(uri string, enc *schemaEncoder, out reflect.Value) (*R
 	}
 	return &result, nil
 }
-
-// orEmpty keeps a nil slice from being encoded as null.
-func orEmpty[T any](list []T) []T {
-	if list == nil {
-		return []T{}
-	}
-	return list
-}

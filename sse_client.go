@@ -72,7 +72,7 @@ func (c *sseClientConn) setEndpoint(data []byte) error {
 	}
 	endpoint, err := c.url.Parse(reference)
 	if err != nil || !sameOrigin(endpoint, c.url) {
-		return fmt.Errorf("the endpoint event names %v, which is not on the stream's origin", URL(reference))
+		return fmt.Errorf("the endpoint event names %v, which is not on the stream's origin", redactURL(reference))
 	}
 	c.endpoint = endpoint
 	return nil

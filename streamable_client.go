@@ -17,9 +17,9 @@ import (
 
 type streamableConn struct {
 	*httpPeer
-	paramHeaders func(header http.Header, params []byte)
-	listened     chan struct{} // closed after the first GET
-	written      sync.Map      // by id, the CancelFunc of each request that came through Write
+	mirrored func(tool string) []schemaHeader
+	listened chan struct{} // closed after the first GET
+	written  sync.Map      // by id, the CancelFunc of each request that came through Write
 
 	mu                sync.Mutex
 	session, revision string // from the reply to initialize
@@ -46,10 +46,10 @@ func (c *streamableConn) exchange(ctx context.Context, data []byte, m *message, 
 	if stateless {
 		req.Header[headerRevision], req.Header[headerMethod] = []string{RevisionStateless}, []string{m.method}
 		if runsHandler(m.method) {
-			req.Header[headerName] = []string{encodeHeader(jsonString(jsonGet(m.params, kinds[targetKind(m.method)].key)))}
-		}
-		if m.method == methodCall {
-			c.paramHeaders(req.Header, m.params)
+			target := jsonString(jsonGet(m.params, kinds[targetKind(m.method)].key))
+			if req.Header[headerName] = []string{encodeHeader(target)}; m.method == methodCall {
+				setParamHeaders(req.Header, c.mirrored(target), m.params)
+			}
 		}
 	}
 	resp, err := c.send(req, req.Header[headerSession] != nil)
@@ -110,9 +110,6 @@ func (c *streamableConn) readReply(resp *http.Response, take func(*message) bool
 	take(m)
 	return nil
 }
-
-// resumeAttempts is how often in a row taking up a broken stream may fail.
-const resumeAttempts = 5
 
 // follow reads a request's events until take returns false, resuming the stream
 // where it breaks if it can.

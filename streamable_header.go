@@ -66,9 +66,9 @@ func plainNumber(text string) string {
 	return text
 }
 
-func setParamHeaders(header http.Header, params []schemaHeader, args []byte) {
-	for _, p := range params {
-		if text, ok := paramText(jsonGet(args, p.path...)); ok {
+func setParamHeaders(header http.Header, mirrored []schemaHeader, params []byte) {
+	for _, p := range mirrored {
+		if text, ok := paramText(jsonGet(jsonGet(params, "arguments"), p.path...)); ok {
 			header.Set(headerParam+p.name, encodeHeader(text))
 		}
 	}

@@ -5,7 +5,6 @@ package mcp
 
 import (
 	"context"
-	"maps"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -18,45 +17,43 @@ type aborter interface{ abort(cause error) }
 // A taskGroup counts work in progress and, once closed, admits no more.
 type taskGroup struct {
 	mu      sync.Mutex
-	count   int
-	members map[aborter]struct{}
-	idle    chan struct{} // nil until close; closed when count is then zero
+	members []aborter     // by ticket; nil where free, or for work that cannot be stopped
+	free    []int         // tickets
+	idle    chan struct{} // nil until close; closed when all tickets are then free
 }
 
-// enter admits work unless the group is closed. The aborter may be nil.
-func (g *taskGroup) enter(a aborter) bool {
+// enter admits work, and gives it a ticket to leave with, unless the group is
+// closed. The aborter may be nil.
+func (g *taskGroup) enter(a aborter) (ticket int, ok bool) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.idle != nil {
-		return false
+		return 0, false
 	}
-	g.count++
-	if a != nil {
-		if g.members == nil {
-			g.members = map[aborter]struct{}{}
-		}
-		g.members[a] = struct{}{}
+	if last := len(g.free) - 1; last >= 0 {
+		ticket, g.free = g.free[last], g.free[:last]
+		g.members[ticket] = a
+		return ticket, true
 	}
-	return true
+	g.members = append(g.members, a)
+	return len(g.members) - 1, true
 }
 
-func (g *taskGroup) leave(a aborter) {
+func (g *taskGroup) leave(ticket int) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if a != nil {
-		delete(g.members, a)
-	}
-	if g.count--; g.count == 0 && g.idle != nil {
+	g.members[ticket], g.free = nil, append(g.free, ticket)
+	if g.idle != nil && len(g.free) == len(g.members) {
 		close(g.idle)
 	}
 }
 
 // spawn runs fn on a goroutine of the group, unless the group is closed.
 func (g *taskGroup) spawn(fn func()) bool {
-	ok := g.enter(nil)
+	ticket, ok := g.enter(nil)
 	if ok {
 		go func() {
-			defer g.leave(nil)
+			defer g.leave(ticket)
 			fn()
 		}()
 	}
@@ -68,7 +65,7 @@ func (g *taskGroup) close() <-chan struct{} {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.idle == nil {
-		if g.idle = make(chan struct{}); g.count == 0 {
+		if g.idle = make(chan struct{}); len(g.free) == len(g.members) {
 			close(g.idle)
 		}
 	}
@@ -77,10 +74,12 @@ func (g *taskGroup) close() <-chan struct{} {
 
 func (g *taskGroup) abort(cause error) {
 	g.mu.Lock()
-	members := slices.Collect(maps.Keys(g.members))
+	members := slices.Clone(g.members)
 	g.mu.Unlock()
 	for _, a := range members {
-		a.abort(cause)
+		if a != nil {
+			a.abort(cause)
+		}
 	}
 }
 
