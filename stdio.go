@@ -18,6 +18,7 @@ import (
 // [Server.Shutdown], with ten seconds to do it in. Nothing else in the program
 // may write to standard output.
 func (s *Server) ServeStdio(ctx context.Context) error {
+	defer surviveBrokenPipes()()
 	in, restore := polledStdin()
 	err := s.Serve(ctx, LineConn(in, os.Stdout))
 	restore()

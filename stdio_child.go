@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -101,7 +102,9 @@ func (t *StdioTransport) Dial(context.Context) (Conn, error) {
 		return nil, err
 	}
 	defer childOut.Close()
-	c := &childConn{lineConn: newLineConn(out, in), in: in, cmd: cmd, exited: make(chan struct{})}
+	output := &childOutput{File: out}
+	output.open, output.cancel = context.WithCancel(context.Background())
+	c := &childConn{lineConn: newLineConn(output, in), in: in, cmd: cmd, exited: make(chan struct{})}
 	c.stderr.copy = t.Stderr
 	c.cmd.Stdin, c.cmd.Stdout, c.cmd.Stderr = childIn, childOut, &c.stderr
 	if err := c.cmd.Start(); err != nil {
@@ -112,10 +115,40 @@ func (t *StdioTransport) Dial(context.Context) (Conn, error) {
 		_ = c.cmd.Wait() // the status is in ProcessState
 		signalGroup(c.cmd.Process, true)
 		close(c.exited)
-		// What has left the group may hold the pipe, and keep its end from being seen.
-		time.AfterFunc(childLinger, func() { out.Close() })
+		output.linger()
 	}()
 	return c, nil
+}
+
+// A childOutput is a child's standard output. What has left the child's group
+// may hold the pipe, and keep its end from being seen.
+type childOutput struct {
+	*os.File
+	waiting atomic.Bool
+	open    context.Context
+	cancel  context.CancelFunc
+}
+
+func (o *childOutput) Read(p []byte) (int, error) {
+	o.waiting.Store(true)
+	defer o.waiting.Store(false)
+	return o.File.Read(p)
+}
+
+func (o *childOutput) Close() error {
+	o.cancel()
+	return o.File.Close()
+}
+
+// linger closes the pipe once its reader has spent childLinger in waiting.
+func (o *childOutput) linger() {
+	const steps = 5
+	for waited := 0; waited < steps && sleep(o.open, childLinger/steps); {
+		if o.waiting.Load() {
+			waited++
+		}
+	}
+	o.File.Close()
 }
 
 type childConn struct {

@@ -78,6 +78,11 @@ func childMain(role string) {
 		heir.Start()
 		return heir.Process.Pid
 	})
+	if role == "tidy" {
+		s.Lifespan(func(context.Context) (func(context.Context) error, error) {
+			return func(context.Context) error { fmt.Fprint(os.Stderr, "stopped"); return nil }, nil
+		})
+	}
 	if role == "old" {
 		s.Serve(context.Background(), mcp.LineConn(in, os.Stdout))
 	} else {
@@ -186,4 +191,38 @@ func TestCloseEndsALaunchersWholeGroupWhileAWriteIsBlocked(t *testing.T) {
 		t.Error("the server outlives Close")
 	}
 	equal(t, stderr.count("terminated"), 1)
+}
+
+func TestLifespansStopWhenTheClientDiesDuringACall(t *testing.T) {
+	t.Parallel()
+	child := childCommand(t, "tidy")
+	cmd := exec.CommandContext(t.Context(), child.Command, child.Args...)
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	in, err := cmd.StdinPipe()
+	must(t, err)
+	out, err := cmd.StdoutPipe()
+	must(t, err)
+	must(t, cmd.Start())
+	io.WriteString(in, helloLine(mcp.RevisionSession)+"\n")
+	bufio.NewReader(out).ReadString('\n')
+	out.Close()
+	io.WriteString(in, requestLine(1, "ping")+"\n")
+	in.Close()
+	must(t, cmd.Wait())
+	equal(t, stderr.String(), "stopped")
+}
+
+func TestADeadChildsOutputWaitsForASlowReader(t *testing.T) {
+	t.Parallel()
+	conn, err := mcp.Command("echo", "{}").Dial(t.Context())
+	must(t, err)
+	defer conn.Close()
+	for err == nil { // a write fails once the child has gone, and takes as long as its pipes linger
+		err = conn.Write(t.Context(), []byte("{}"))
+	}
+	wantError(t, conn.Write(t.Context(), []byte("{}")), "exit status 0")
+	line, err := conn.Read(t.Context())
+	must(t, err)
+	equal(t, string(line), "{}")
 }

@@ -2,7 +2,7 @@
 
 package mcp
 
-// This file does without what stdio_unix.go uses: process groups and polling.
+// This file does without what stdio_unix.go uses: process groups, signals and polling.
 
 import (
 	"os"
@@ -21,5 +21,7 @@ func signalGroup(p *os.Process, kill bool) {
 		_ = exec.Command("taskkill", "/T", "/F", "/PID", strconv.Itoa(p.Pid)).Run() // the kill follows
 	}
 }
+
+func surviveBrokenPipes() (restore func()) { return func() {} }
 
 func polledStdin() (in *os.File, restore func()) { return os.Stdin, func() {} }

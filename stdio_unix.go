@@ -3,11 +3,12 @@
 package mcp
 
 // This file is what stdio does in the way of Unix: it reaches all of a child's
-// descendants through its process group, and polls standard input.
+// descendants through its process group, outlives SIGPIPE, and polls standard input.
 
 import (
 	"os"
 	"os/exec"
+	"os/signal"
 	"syscall"
 	"time"
 )
@@ -15,11 +16,19 @@ import (
 func setProcessGroup(cmd *exec.Cmd) { cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} }
 
 func signalGroup(p *os.Process, kill bool) {
-	signal := syscall.SIGTERM
+	sig := syscall.SIGTERM
 	if kill {
-		signal = syscall.SIGKILL
+		sig = syscall.SIGKILL
 	}
-	_ = syscall.Kill(-p.Pid, signal) // the group may be empty by now
+	_ = syscall.Kill(-p.Pid, sig) // the group may be empty by now
+}
+
+// surviveBrokenPipes makes writing to a client that has gone an error. On
+// standard output and standard error it would otherwise end the program.
+func surviveBrokenPipes() (restore func()) {
+	broken := make(chan os.Signal, 1)
+	signal.Notify(broken, syscall.SIGPIPE)
+	return func() { signal.Stop(broken) }
 }
 
 // polledStdin returns standard input in a form that the runtime can poll, if it
