@@ -46,7 +46,8 @@ const (
 // A Principal is an authenticated caller. The zero value is nobody.
 type Principal struct {
 	// ID is unique to the user. Sessions and sealed state belong to it.
-	ID     string
+	ID string
+	// Scopes are compared exactly, so they must include any that a broader one implies.
 	Scopes []string
 	// Expires, if set, is when the credential ends, and with it any WebSocket or
 	// listening stream that it opened.

@@ -5,6 +5,7 @@ package mcp
 // answers and runs the handler again.
 
 import (
+	"cmp"
 	"context"
 	"encoding"
 	"encoding/json"
@@ -121,12 +122,16 @@ func askUser(ctx context.Context, key string, p ElicitParams, dec *schemaDecoder
 }
 
 // Sample makes the handler run again, as [Elicit] does, with the next message
-// from the client's model.
+// from the client's model. A message's role defaults to "user". One that uses
+// tools must be followed by one that holds their results and nothing else.
 func Sample(ctx context.Context, key string, p SampleParams) (*SampleMessage, error) {
 	if len(p.Messages) == 0 || p.MaxTokens <= 0 {
 		return nil, fmt.Errorf("mcp: question %q needs Messages and MaxTokens", key)
 	}
-	p.Tools = slices.Clone(p.Tools)
+	p.Messages, p.Tools = slices.Clone(p.Messages), slices.Clone(p.Tools)
+	if err := completeConversation(p.Messages); err != nil {
+		return nil, fmt.Errorf("mcp: question %q: %w", key, err)
+	}
 	for i := range p.Tools {
 		if len(p.Tools[i].InputSchema) == 0 {
 			p.Tools[i].InputSchema = []byte(`{"type":"object","properties":{}}`)
@@ -138,6 +143,35 @@ func Sample(ctx context.Context, key string, p SampleParams) (*SampleMessage, er
 		}
 		return nil
 	})
+}
+
+// completeConversation fills in roles, and checks that tool uses and results pair up.
+func completeConversation(messages []SampleMessage) error {
+	var due []string
+	for i := range messages {
+		m := &messages[i]
+		var uses, results []string
+		for _, c := range m.Content {
+			if c.Type == "tool_use" {
+				uses = append(uses, c.ID)
+			} else if c.Type == "tool_result" {
+				results = append(results, c.ToolUseID)
+			}
+		}
+		slices.Sort(uses)
+		slices.Sort(results)
+		switch m.Role = cmp.Or(m.Role, "user"); {
+		case m.Role != "user" && m.Role != "assistant":
+			return fmt.Errorf(`Messages[%d].Role is %q, not "user" or "assistant"`, i, m.Role)
+		case !slices.Equal(results, due) || due != nil && len(m.Content) != len(due):
+			return fmt.Errorf("Messages[%d] must hold tool results for exactly the uses before it, %q, and then nothing else", i, due)
+		}
+		due = uses
+	}
+	if due != nil {
+		return fmt.Errorf("the tool uses %q have no results", due)
+	}
+	return nil
 }
 
 // Roots makes the handler run again, as [Elicit] does, with the client's roots.

@@ -220,3 +220,25 @@ func TestSealedStateOpensOnlyForItsOwnRequestAndKey(t *testing.T) {
 		replica().expect(retry, `invalid requestState`)
 	})
 }
+
+func TestSamplingMessagesAreWellFormed(t *testing.T) {
+	hi, result := mcp.Text("hi"), mcp.Content{Type: "tool_result", ToolUseID: "1"}
+	use := mcp.SampleMessage{Role: "assistant", Content: []mcp.Content{{Type: "tool_use", ID: "1", Name: "t"}}}
+	for want, messages := range map[string][]mcp.SampleMessage{
+		`"role":"user"`:    {{Content: []mcp.Content{hi}}},
+		`"toolUseId":"1"`:  {use, {Content: []mcp.Content{result}}},
+		"Messages[0].Role": {{Role: "system", Content: []mcp.Content{hi}}},
+		"Messages[0] must": {{Content: []mcp.Content{result}}},
+		"Messages[1] must": {use, {Content: []mcp.Content{result, hi}}},
+		"have no results":  {use},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newServer(t, "s", nil)
+			must(t, mcp.AddTool(s, mcp.Tool{Name: "t"}, func(ctx context.Context, _ none) (none, error) {
+				_, err := mcp.Sample(ctx, "k", mcp.SampleParams{Messages: messages, MaxTokens: 1})
+				return none{}, err
+			}))
+			startScript(t, s, mcp.RevisionSession).expect(requestLine(1, "tools/call", `"name":"t"`), want)
+		})
+	}
+}

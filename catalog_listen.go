@@ -238,7 +238,7 @@ func (l *listener) subscribe(ctx context.Context, uri string, limit int, open fu
 	return err
 }
 
-func errTooManySubscriptions(limit int) error {
+func errTooManySubscriptions(limit int) *Error {
 	return rpcErrorf(CodeInvalidParams, "too many subscriptions: the limit is %d (Limits.Subscriptions)", limit)
 }
 

@@ -151,7 +151,10 @@ func (c *call) serve(dst []byte) ([]byte, error) {
 		failure = rpcErrorf(CodeInternalError, "%v", err)
 	}
 	failure = c.revision.error(c.req.Method, failure)
-	return appendError(dst, c.id, failure), errors.Join(failure, err)
+	if reply = appendError(dst, c.id, failure); len(reply)-len(dst) > c.server.limits.MessageBytes {
+		reply = appendError(dst, c.id, rpcErrorf(failure.Code, "%s (%v)", clip(failure.Message), c.server.limits.tooLarge()))
+	}
+	return reply, errors.Join(failure, err)
 }
 
 // rounds runs the handler until it has no more questions, or until they must
@@ -168,6 +171,9 @@ func (c *call) rounds() (any, error) {
 	for {
 		req := c.req
 		result, err := c.server.handle(c, &req)
+		if err == nil && c.refused != nil { // middleware has answered by itself
+			return nil, c.refused
+		}
 		if c.state.Load() == nil && !errors.Is(err, ErrInputRequired) {
 			return result, err
 		}

@@ -149,13 +149,15 @@ func (cs *connServer) startBatch(m *message, o *origin) (refusal []byte) {
 		refusal = appendError(nil, cs.currentRevision().unknownID(), fault)
 	case !slices.ContainsFunc(b.calls, func(c *call) bool { return c != nil }):
 		// No limit counts this batch, so it gets no goroutine.
-		b.serve(cs.server.limits, func(reply []byte) { refusal = reply })
+		b.finish(cs.server.limits, func(reply []byte) { refusal = reply })
 	default:
 		go func() {
 			defer cs.running.leave(ticket)
-			b.serve(cs.server.limits, func(reply []byte) {
-				if reply != nil {
-					_ = cs.rpc.send(reply) // a failure ends the connection
+			b.run()
+			open := cs.rpc.awaitRoom(cs.rpc.ctx) == nil // as in answer
+			b.finish(cs.server.limits, func(reply []byte) {
+				if open && reply != nil && cs.rpc.push(reply) {
+					cs.rpc.flush()
 				}
 			})
 		}()

@@ -126,7 +126,9 @@ func (s *Server) introduce(c *call) json.RawMessage {
 	capabilities := s.opts.Capabilities.over([]byte(`{"logging":{}}`))
 	for kind := KindTool; kind <= KindResource; kind++ {
 		if settings := []byte(`{"listChanged":true}`); s.offers(status, kind) {
-			if kind == KindResource {
+			if c.session == nil && !c.revision.stateless() {
+				settings = []byte("{}") // there is no way to tell such a client anything
+			} else if kind == KindResource {
 				settings = jsonSet(settings, "subscribe", []byte("true"))
 			}
 			capabilities = jsonSet(capabilities, kinds[kind].capability, settings)
@@ -255,7 +257,7 @@ func (s *Server) listen(ctx context.Context, c *call, filter []byte) (json.RawMe
 		return nil, rpcErrorf(CodeInvalidParams, `params need the object "notifications"`)
 	}
 	uris := jsonGet(filter, "resourceSubscriptions")
-	if len(slices.Collect(jsonElements(uris))) > s.limits.Subscriptions {
+	if jsonLen(uris) > s.limits.Subscriptions {
 		return nil, errTooManySubscriptions(s.limits.Subscriptions)
 	}
 	l := &listener{meta: jsonSet(nil, metaSubscription, c.id)}

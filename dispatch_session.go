@@ -27,6 +27,7 @@ type session struct {
 	client, capabilities []byte
 	handshake            chan struct{}    // open while initialize runs
 	calls                map[string]*call // by id; nil while there are none
+	listens              int              // how many of them are subscriptions/listen
 	closed               bool
 	closers              []func()
 }
@@ -46,17 +47,26 @@ func (s *session) describe(c *call) {
 	c.revision, c.client, c.capabilities, c.handshake = s.revision, s.client, s.capabilities, s.handshake
 }
 
+// spareCalls is how many pings may pass Limits.Calls, lest a busy server look dead.
+const spareCalls = 8
+
 // enter counts a call in. The requests that change the session do so here, in
 // the order of arrival, for the sake of those sent right behind them.
 func (s *session) enter(c *call) *Error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	key := idKey(c.id)
-	switch limit := s.server.limits.Calls; {
+	limits, listens, running := s.server.limits, c.req.Method == methodListen, len(s.calls)-s.listens
+	if c.req.Method == methodPing {
+		running -= spareCalls
+	}
+	switch {
 	case s.closed:
 		return rpcErrorf(codeInvalidRequest, "the session has ended")
-	case len(s.calls) >= limit:
-		return rpcErrorf(CodeInternalError, "too many calls in flight: the limit is %d (Limits.Calls)", limit)
+	case listens && s.listens > limits.Subscriptions: // one more listens to the lists
+		return errTooManySubscriptions(limits.Subscriptions)
+	case !listens && running >= limits.Calls:
+		return rpcErrorf(CodeInternalError, "too many calls in flight: the limit is %d (Limits.Calls)", limits.Calls)
 	case s.calls[key] != nil:
 		return rpcErrorf(codeInvalidRequest, "a request with this id is still running")
 	case c.req.Method == methodInitialize && s.revision != "":
@@ -64,6 +74,8 @@ func (s *session) enter(c *call) *Error {
 	case c.req.Method == methodInitialize:
 		s.revision, s.client, s.capabilities = c.revision, bytes.Clone(c.client), bytes.Clone(c.capabilities)
 		s.handshake = make(chan struct{})
+	case listens:
+		s.listens++
 	case c.req.Method == methodSetLevel:
 		if level, err := parseLogLevel(jsonGet(c.req.scanned, "level")); err == nil {
 			s.level.Store(int32(level))
@@ -80,7 +92,9 @@ func (s *session) enter(c *call) *Error {
 func (s *session) leave(c *call) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	delete(s.calls, idKey(c.id))
+	if delete(s.calls, idKey(c.id)); c.req.Method == methodListen {
+		s.listens--
+	}
 	if c.req.Method != methodInitialize {
 		return
 	}
@@ -216,19 +230,23 @@ func (s *Server) admitBatch(m *message, r revision, o *origin, sess *session, ou
 	return b, nil
 }
 
-// serve runs the calls at once, and hands the reply, or nil if none is due, to deliver.
-func (b *batch) serve(limits *Limits, deliver func(reply []byte)) {
+// run serves the calls at once. They keep their places until finish.
+func (b *batch) run() {
 	var running sync.WaitGroup
 	for i, c := range b.calls {
 		if c != nil {
-			defer c.release()
 			running.Go(func() { b.replies[i], _ = c.serve(nil) })
 		}
 	}
 	running.Wait()
+}
+
+// finish hands the reply, or nil if none is due, to deliver.
+func (b *batch) finish(limits *Limits, deliver func(reply []byte)) {
 	all := []byte("[")
 	for i, reply := range b.replies {
 		if c := b.calls[i]; c != nil {
+			defer c.release()
 			if c.session != nil {
 				c.session.leave(c)
 			}

@@ -12,6 +12,7 @@ import (
 	"io"
 	"log/slog"
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -447,4 +448,104 @@ func TestAServerSurvivesMutatedRequests(t *testing.T) {
 		parts := strings.SplitAfter(dispatchSeeds[r.IntN(len(dispatchSeeds))], `":`)
 		survives(t, strings.Join(slices.Insert(parts, 1+r.IntN(len(parts)-1), values[r.IntN(len(values))]+`,"was":`), ""))
 	}
+}
+
+func TestUnreadBatchRepliesCountAgainstTheLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := scriptServer(t, &mcp.ServerOptions{Limits: mcp.Limits{Calls: 4, QueuedBytes: 1}})
+		sc := startScript(t, s, "2025-03-26")
+		before := runtime.NumGoroutine()
+		go func() {
+			for i := 1; i <= 500; i++ {
+				if _, err := io.WriteString(sc.in, "["+requestLine(i, "tools/list")+"]\n"); err != nil {
+					return
+				}
+				time.Sleep(time.Millisecond)
+			}
+		}()
+		time.Sleep(time.Second)
+		if n := runtime.NumGoroutine() - before; n > 20 {
+			t.Errorf("%d goroutines hold replies, with Limits.Calls 4", n)
+		}
+		sc.in.Close()
+		time.Sleep(time.Minute)
+	})
+}
+
+func TestANotificationIsNeverAnswered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sc := startScript(t, scriptServer(t, nil), mcp.RevisionSession)
+		sc.write(`{"jsonrpc":"2.0","method":"notifications/x","params":[1]}`)
+		synctest.Wait()
+		sc.expect(requestLine(1, "ping"), `"id":1`)
+	})
+}
+
+func TestPingPassesTheLimitOnCalls(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sc := startScript(t, scriptServer(t, &mcp.ServerOptions{Limits: mcp.Limits{Calls: 1}}), mcp.RevisionSession)
+		sc.write(sleepLine(1, 5))
+		sc.expect(requestLine(2, "ping"), `"result":{}`)
+	})
+}
+
+func TestSubscriptionsLeaveRoomForCalls(t *testing.T) {
+	eachOf(t, []string{mcp.TransportStdio}, func(t *testing.T, w wire) {
+		c := w.connect(t, scriptServer(t, nil), nil)
+		for i := range 1024 {
+			_, err := c.OnResourceUpdated(t.Context(), fmt.Sprint("x://", i), func(context.Context, string) {})
+			must(t, err)
+		}
+		must(t, c.Ping(t.Context()))
+	})
+}
+
+func TestCountingSubscriptionsCostsLittle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sc := startScript(t, scriptServer(t, nil), "")
+		line := requestLine(1, "subscriptions/listen", statelessMeta, `"notifications":{"resourceSubscriptions":[`+strings.Repeat("1,", 1<<20)+`1]}`)
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		sc.expect(line, "Limits.Subscriptions")
+		runtime.ReadMemStats(&after)
+		if n := int(after.TotalAlloc-before.TotalAlloc) / len(line); n > 20 {
+			t.Errorf("refusing allocated %d times the size of the message", n)
+		}
+	})
+}
+
+func TestRawJSONThatIsNotUTF8IsNeverSent(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		latin1 := json.RawMessage("{\"v\":\"caf\xe9\"}")
+		s := newServer(t, "s", nil)
+		must(t, mcp.AddTool(s, mcp.Tool{Name: "t"}, returning[none](mcp.Content{Type: "text", Meta: latin1})))
+		must(t, mcp.AddPrompt(s, mcp.Prompt{Name: "p"}, returning[none](mcp.PromptResult{Meta: latin1})))
+		c := wire{mcp.TransportWebSocket, mcp.RevisionSession}.connect(t, s, nil)
+		_, err := mcp.Call[none](t.Context(), c, "t", nil)
+		wantError(t, err, "invalid result", "not UTF-8")
+		_, err = c.GetPrompt(t.Context(), "p", nil)
+		wantError(t, err, "invalid result", "not UTF-8")
+		_, err = mcp.Call[none](t.Context(), c, "t", map[string]any{"value": latin1})
+		wantError(t, err, "encoding arguments", "not UTF-8")
+	})
+}
+
+func TestAnErrorReplyKeepsToTheLimit(t *testing.T) {
+	eachWire(t, func(t *testing.T, w wire) {
+		limits := mcp.Limits{MessageBytes: 4096}
+		s := newServer(t, "s", &mcp.ServerOptions{Limits: limits})
+		must(t, mcp.AddPrompt(s, mcp.Prompt{Name: "p"}, func(context.Context, none) (string, error) {
+			return "", errors.New(strings.Repeat("x", 5000))
+		}))
+		_, err := w.connect(t, s, &mcp.ClientOptions{Limits: limits}).GetPrompt(t.Context(), "p", nil)
+		wantError(t, err, "xxx…", "Limits.MessageBytes", "-32603")
+	})
+}
+
+func TestReservedCodesAreNotEmitted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, "s", nil)
+		must(t, mcp.AddTool(s, mcp.Tool{Name: "t"}, func(context.Context, none) (none, error) { return none{}, &mcp.Error{Code: -32050, Message: "m"} }))
+		startScript(t, s, "").expect(requestLine(1, "tools/call", statelessMeta, `"name":"t"`), `"code":-32603,"message":"m"`)
+	})
 }

@@ -282,6 +282,14 @@ func jsonElements(array []byte) iter.Seq[[]byte] {
 	}
 }
 
+// jsonLen returns how many elements an array has, and 0 for any other value.
+func jsonLen(array []byte) (n int) {
+	for range jsonElements(array) {
+		n++
+	}
+	return n
+}
+
 // jsonGet returns the value at a path of object keys, or nil.
 func jsonGet(value []byte, path ...string) []byte {
 	for _, name := range path {
@@ -338,6 +346,9 @@ func jsonMarshal(v any) ([]byte, error) {
 	enc := json.NewEncoder(&b)
 	enc.SetEscapeHTML(false)
 	err := enc.Encode(v)
+	if err == nil && !utf8.Valid(b.Bytes()) {
+		err = errors.New("a json.RawMessage or a marshaler gave JSON that is not UTF-8")
+	}
 	return bytes.TrimSuffix(b.Bytes(), []byte("\n")), err
 }
 

@@ -177,7 +177,7 @@ func (e *envelope) message() *message {
 		problem = "an id must be a string or an integer"
 	case jsonIs(e.params, '{'):
 		m.params = e.params
-	case !jsonAbsent(e.params):
+	case !jsonAbsent(e.params) && e.id != nil: // a notification is never answered
 		problem = "params must be an object"
 	}
 	if problem != "" {

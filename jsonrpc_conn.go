@@ -210,6 +210,9 @@ func (c *rpcConn) write(lines []byte) error {
 		if err := c.conn.Write(c.ctx, line[:len(line)-1]); err != nil {
 			return err
 		}
+		c.mu.Lock()
+		c.writing = time.Now() // each write has the whole of its time
+		c.mu.Unlock()
 	}
 	return nil
 }

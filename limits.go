@@ -20,7 +20,7 @@ type Limits struct {
 	// Depth is how deeply a message's JSON may nest. The default is 512.
 	Depth int
 	// Calls is how many of a peer's requests may run at once on one connection
-	// or session. The default is 1,024.
+	// or session, apart from subscriptions and a few pings. The default is 1,024.
 	Calls int
 	// Subscriptions is how many resources one session or one listening request
 	// may subscribe to. The default is 1,024.

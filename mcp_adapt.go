@@ -103,6 +103,8 @@ func (r revision) error(method string, e *Error) *Error {
 	switch {
 	case r.stateless() && code == codeResourceNotFound:
 		code = CodeInvalidParams
+	case r.stateless() && -32099 <= code && code < codeUnsupportedRevision && code != codeURLRequired: // reserved
+		code = CodeInternalError
 	case r.stateless() && code == codeURLRequired, r != "" && !r.stateless() && code == codeMissingCapability:
 		code = codeInvalidRequest
 	case !r.stateless() && targetKind(method) == KindResource && isResourceNotFound(e):

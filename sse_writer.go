@@ -3,6 +3,7 @@ package mcp
 // This file writes event streams, for Streamable HTTP and for legacy SSE.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -37,12 +38,10 @@ func (s *sseWriter) write(events []byte) error {
 		s.w.Header().Set("Cache-Control", "no-cache, no-transform")
 		s.w.Header().Set("X-Accel-Buffering", "no")
 	}
-	// A wrapped writer may lack deadlines, and then does without.
-	rc := http.NewResponseController(s.w)
-	_ = rc.SetWriteDeadline(time.Now().Add(s.server.limits.WriteTimeout))
+	s.setDeadline(time.Now().Add(s.server.limits.WriteTimeout))
 	if _, s.err = s.w.Write(events); s.err == nil {
 		// One that cannot flush still delivers a call's events, at its end.
-		if err := rc.Flush(); !errors.Is(err, http.ErrNotSupported) {
+		if err := http.NewResponseController(s.w).Flush(); !errors.Is(err, http.ErrNotSupported) {
 			s.err = err
 		} else if s.hangUp != nil {
 			s.err = err
@@ -50,12 +49,15 @@ func (s *sseWriter) write(events []byte) error {
 		}
 	}
 	if s.err == nil {
-		_ = rc.SetWriteDeadline(time.Time{}) // HTTP/2 enforces it even between writes
+		s.setDeadline(time.Time{}) // HTTP/2 enforces it even between writes
 	} else if s.hangUp != nil {
 		s.hangUp()
 	}
 	return s.err
 }
+
+// setDeadline does nothing if a wrapper around the writer hides its deadlines.
+func (s *sseWriter) setDeadline(t time.Time) { _ = http.NewResponseController(s.w).SetWriteDeadline(t) }
 
 // send writes messages as events without ids.
 func (s *sseWriter) send(msgs ...[]byte) error {
@@ -80,12 +82,12 @@ func (s *sseWriter) hold(ctx context.Context) {
 	}
 }
 
-// finish refuses further writes, and reports whether there have been any.
-func (s *sseWriter) finish() (opened bool) {
+// finish refuses further writes, and bounds the one with which net/http ends the stream.
+func (s *sseWriter) finish() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.err == nil {
-		s.err = net.ErrClosed
+	if s.err == nil && s.opened {
+		s.setDeadline(time.Now().Add(s.server.limits.WriteTimeout))
 	}
-	return s.opened
+	s.err = cmp.Or(s.err, net.ErrClosed)
 }

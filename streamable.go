@@ -55,6 +55,7 @@ type post struct {
 	session *httpSession // or nil
 	stated  string       // the revision in the header
 	events  sseWriter
+	lifted  bool // the http.Server's own deadline no longer applies
 
 	mu        sync.Mutex
 	stream    *eventStream // with a session, once the response is a stream
@@ -87,7 +88,8 @@ func (p *post) serve(m *message, o *origin) {
 		writeJSON(w, http.StatusBadRequest, m.refusal(known))
 	case b != nil:
 		p.begin()
-		b.serve(h.server.limits, func(reply []byte) {
+		b.run()
+		b.finish(h.server.limits, func(reply []byte) {
 			p.finish(reply, http.StatusOK, slices.ContainsFunc(m.batch, (*message).isRequest))
 		})
 	case m.isRequest():
@@ -139,6 +141,9 @@ func (p *post) serveCall(c *call) {
 		w.Header()[headerSession] = []string{c.session.id}
 	}
 
+	if c.req.Method == methodListen { // which is of no use unless it can be flushed
+		p.events.hangUp = func() { c.abort(errors.New("the event stream cannot be written")) }
+	}
 	p.begin()
 	reply := newBuffer()
 	defer reply.free()
@@ -184,7 +189,8 @@ func (p *post) failureStatus(c *call, failure error) int {
 // deadline is lifted, and silence turns it into a stream that is kept alive.
 func (p *post) begin() {
 	if server, ok := p.r.Context().Value(http.ServerContextKey).(*http.Server); ok && server.WriteTimeout > 0 {
-		_ = http.NewResponseController(p.events.w).SetWriteDeadline(time.Time{}) // a wrapped writer may lack it
+		p.lifted = true
+		p.events.setDeadline(time.Time{})
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -235,8 +241,8 @@ func (p *post) finish(reply []byte, status int, hadRequest bool) {
 	case p.events.opened || status == http.StatusOK && !accepts(p.r, mimeJSON) && accepts(p.r, mimeEvents):
 		_ = p.events.send(reply)
 	default:
-		if len(reply) > 4<<10 { // less waits in buffers, not in this goroutine
-			_ = http.NewResponseController(p.events.w).SetWriteDeadline(time.Now().Add(p.handler.server.limits.WriteTimeout))
+		if p.lifted || len(reply) > 4<<10 { // less waits in buffers, not in this goroutine
+			p.events.setDeadline(time.Now().Add(p.handler.server.limits.WriteTimeout))
 		}
 		writeJSON(p.events.w, status, reply)
 	}

@@ -5,6 +5,7 @@ package mcp
 
 import (
 	"encoding/base64"
+	"math"
 	"net/http"
 	"slices"
 	"strconv"
@@ -57,13 +58,20 @@ func paramText(value []byte) (string, bool) {
 	return plainNumber(string(value)), true
 }
 
-// plainNumber writes 42.0 and 4.2e1 as 42. Headers carry only integers that a
-// float64 holds exactly.
+// plainNumber writes the JSON numbers 42.0 and 4.2e1 as 42, and leaves other text alone.
 func plainNumber(text string) string {
-	if f, err := strconv.ParseFloat(text, 64); err == nil && strings.ContainsAny(text, ".eE") {
-		return strconv.FormatFloat(f, 'f', -1, 64)
+	value, _ := jsonValue([]byte(text))
+	if len(value) == 0 || value[0] != '-' && value[0]-'0' > 9 {
+		return text
 	}
-	return text
+	u, whole := schemaParseNumber(value).magnitude()
+	switch {
+	case !whole:
+		return text
+	case value[0] == '-' && u > 0:
+		return "-" + strconv.FormatUint(u, 10)
+	}
+	return strconv.FormatUint(u, 10)
 }
 
 func setParamHeaders(header http.Header, mirrored []schemaHeader, params []byte) {
@@ -103,7 +111,9 @@ func (p *post) checkHeaders(c *call) *Error {
 	for _, param := range e.headers {
 		name, value := http.CanonicalHeaderKey(headerParam+param.name), jsonGet(c.req.scannedArgs, param.path...)
 		var err *Error
-		if text, ok := paramText(value); ok {
+		if n, _ := strconv.ParseFloat(string(value), 64); math.Abs(n) >= 1<<53 {
+			err = rpcErrorf(codeHeaderMismatch, "the %s header takes only integers whose magnitude is under 2^53", name)
+		} else if text, ok := paramText(value); ok {
 			err = matchHeader(header, name, text, !jsonIs(value, '"'))
 		} else if header[name] != nil {
 			err = errHeader(name, header[name])

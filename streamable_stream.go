@@ -29,13 +29,14 @@ type eventStream struct {
 	session *httpSession
 	number  int
 
-	mu     sync.Mutex // held while writing
-	writer *sseWriter // nil between connections
-	events [][]byte
-	size   int // of events
-	count  int // of all events so far; an event's id is "number-count"
-	sent   int // the count up to which some connection has been written to
-	ended  bool
+	mu        sync.Mutex // held while writing
+	writer    *sseWriter // nil between connections
+	events    [][]byte
+	size      int // of events
+	count     int // of all events so far; an event's id is "number-count"
+	sent      int // the count up to which some connection has been written to
+	ended     bool
+	delivered bool // all had been written when it ended
 
 	expiry *time.Timer // guarded by the set's mutex
 }
@@ -86,6 +87,7 @@ func (st *eventStream) attach(w *sseWriter, after int) {
 		}
 	}
 	st.writeLocked(priming, after)
+	st.trimLocked()
 }
 
 func (st *eventStream) dropWriterLocked() {
@@ -133,6 +135,10 @@ func (st *eventStream) sendLocked(msgs [][]byte) {
 	}
 	st.count += len(msgs)
 	st.writeLocked(nil, st.count-len(msgs))
+	st.trimLocked()
+}
+
+func (st *eventStream) trimLocked() {
 	for len(st.events) > replayEvents || len(st.events) > 1 && st.size > st.session.server.limits.QueuedBytes {
 		st.size -= len(st.events[0])
 		st.events[0], st.events = nil, st.events[1:]
@@ -140,7 +146,8 @@ func (st *eventStream) sendLocked(msgs [][]byte) {
 }
 
 // end sends the reply, if any. The session keeps its ended streams within
-// Limits.QueuedBytes, and beyond that only the latest that was not delivered.
+// Limits.QueuedBytes, forgetting delivered ones first, and beyond that only the
+// latest that was not delivered.
 func (st *eventStream) end(reply []byte) {
 	st.mu.Lock()
 	st.ended = true
@@ -148,13 +155,13 @@ func (st *eventStream) end(reply []byte) {
 		st.sendLocked([][]byte{bytes.Clone(reply)})
 	}
 	st.dropWriterLocked()
-	delivered := st.sent == st.count
+	st.delivered = st.sent == st.count
 	st.mu.Unlock()
 
 	set, limit := &st.session.streams, st.session.server.limits.QueuedBytes
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	if set.closed || len(reply) == 0 || delivered && st.weight() > limit {
+	if set.closed || len(reply) == 0 || st.delivered && st.weight() > limit {
 		delete(set.byNumber, st.number)
 		return
 	}
@@ -165,7 +172,8 @@ func (st *eventStream) end(reply []byte) {
 	})
 	set.ended, set.endedSize = append(set.ended, st), set.endedSize+st.weight()
 	for set.endedSize > limit && len(set.ended) > 1 {
-		set.forgetLocked(set.ended[0])
+		oldest := slices.IndexFunc(set.ended, func(st *eventStream) bool { return st.delivered })
+		set.forgetLocked(set.ended[max(oldest, 0)])
 	}
 }
 

@@ -358,3 +358,40 @@ func TestLegacySSEWorksUnderAStrippedPrefixAndOutlivesThePost(t *testing.T) {
 		c.expect(404, post, requestLine(3, "ping"))
 	})
 }
+
+func TestASessionlessServerPromisesNoNews(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCurl(t, scriptServer(t, nil), &mcp.HTTPOptions{Sessionless: true})
+		hasAll(t, c.expect(200, "POST /mcp", helloLine(mcp.RevisionSession)), `"tools":{}`, `"resources":{}`)
+	})
+}
+
+func TestHeaderIntegersAreExact(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, "s", nil)
+		must(t, mcp.AddTool(s, mcp.Tool{Name: "t"}, returning[struct {
+			N int64 `json:"n" x-mcp-header:"N"`
+		}]("ran")))
+		c := newCurl(t, s, nil)
+		for body, header := range map[string]string{"42": "0x1.5p5", "9007199254740993.0": "9007199254740992", "9007199254740995": "9007199254740995"} {
+			c.expect(400, "POST /mcp", requestLine(1, "tools/call", statelessMeta, `"name":"t","arguments":{"n":`+body+`}`),
+				append(statelessCall, "Mcp-Name: t", "Mcp-Param-N: "+header)...)
+		}
+	})
+}
+
+func TestAHeaderMismatchPassesNoMiddleware(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, "s", nil)
+		must(t, mcp.AddTool(s, mcp.Tool{Name: "t"}, returning[struct {
+			R string `json:"r" x-mcp-header:"R"`
+		}]("ran")))
+		s.Use(func(mcp.HandlerFunc) mcp.HandlerFunc {
+			return func(context.Context, *mcp.Request) (any, error) {
+				return &mcp.ToolResult{Content: []mcp.Content{mcp.Text("cached")}}, nil
+			}
+		})
+		newCurl(t, s, nil).expect(400, "POST /mcp", requestLine(1, "tools/call", statelessMeta, `"name":"t","arguments":{"r":"eu"}`),
+			append(statelessCall, "Mcp-Name: t", "Mcp-Param-R: us")...)
+	})
+}
