@@ -129,12 +129,20 @@ func newClient(t Transport, o ClientOptions) (*Client, error) {
 		toolHeaders: map[string][]schemaHeader{}, watches: map[string]*clientWatch{},
 	}
 	c.identity, _ = jsonMarshal(o.Info) // strings alone
-	c.ctx, c.cancel = context.WithCancelCause(withLimits(context.Background(), c.limits))
+	c.ctx, c.cancel = context.WithCancelCause(unasked(withLimits(context.Background(), c.limits)))
 	c.declared = c.capabilities(RevisionStateless)
 	c.ordinary = callbackReceiver{c}
 	c.level.Store(int32(logOff))
 	return c, nil
 }
+
+type unaskedKey struct{}
+
+// unasked marks the context of what a client does of its own accord, such as
+// reconnecting, for which a user is not to be pestered to sign in.
+func unasked(ctx context.Context) context.Context { return context.WithValue(ctx, unaskedKey{}, true) }
+
+func isUnasked(ctx context.Context) bool { return ctx.Value(unaskedKey{}) != nil }
 
 // Close fails the calls in progress and ends the connection, and a child
 // process with it, within a few seconds. It does not wait for callbacks.

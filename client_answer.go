@@ -57,6 +57,9 @@ func checkRoots(roots []Root) error {
 		if !strings.HasPrefix(root.URI, "file://") {
 			return fmt.Errorf("Roots[%d].URI is %q, which does not start with file://", i, root.URI)
 		}
+		if strings.Contains(strings.NewReplacer("%2e", ".", "%2E", ".").Replace(root.URI)+"/", "/../") {
+			return fmt.Errorf(`Roots[%d].URI is %q, which has a ".." segment`, i, root.URI)
+		}
 	}
 	return nil
 }
@@ -86,7 +89,15 @@ func (c *Client) consult(ctx context.Context, q question) (any, error) {
 	}
 	switch {
 	case q.method == methodElicit && o.Elicit != nil:
-		result, err := answerWith(ctx, q, o.Elicit)
+		result, err := answerWith(ctx, q, func(ctx context.Context, p ElicitParams) (*ElicitResult, error) {
+			// The function tells the mode by the URL, so the two must agree.
+			if mode := jsonString(jsonGet(q.params, "mode")); mode == "" || mode == "form" {
+				p.URL = ""
+			} else if mode != "url" || p.URL == "" {
+				return nil, rpcErrorf(CodeInvalidParams, `the mode must be "form", or "url" with a URL`)
+			}
+			return o.Elicit(ctx, p)
+		})
 		if err != nil {
 			return nil, err
 		}
@@ -190,8 +201,10 @@ func (l *link) serveQuestion(m *message, f *flight) {
 	}
 	ctx, cancel := context.WithCancel(parent)
 	l.mu.Lock()
-	full := len(l.questions) >= c.limits.Calls || l.questions[key] != nil
+	// As many again may be sending their answers, or have been withdrawn.
+	full := len(l.questions) >= c.limits.Calls || int(l.serving.Load())/2 >= c.limits.Calls || l.questions[key] != nil
 	if !full {
+		l.serving.Add(1)
 		l.questions[key] = cancel
 	}
 	l.mu.Unlock()
@@ -201,6 +214,7 @@ func (l *link) serveQuestion(m *message, f *flight) {
 		return
 	}
 	go func() {
+		defer l.serving.Add(-1)
 		defer cancel()
 		defer context.AfterFunc(l.rpc.ctx, cancel)()
 		result, err := []byte("{}"), error(nil)

@@ -181,3 +181,36 @@ func TestRootsCanBeReplaced(t *testing.T) {
 		equal(t, tap.sent.count("roots/list_changed") == 1, w.revision == mcp.RevisionSession)
 	})
 }
+
+func TestAClientIsShownAURLOnlyInURLMode(t *testing.T) {
+	for params, want := range map[string]string{
+		`{"message":"m","url":"https://example.com/"}`:                                           `shown ""`,
+		`{"mode":"form","message":"m","requestedSchema":{"type":"object"},"URL":"javascript:1"}`: `shown ""`,
+		`{"mode":"url","message":"m","url":"https://example.com/"}`:                              "refused",
+		`{"mode":"voice","message":"m"}`:                                                         "refused",
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			var seen clientTrail
+			clientSession.dial(t, clientScript(func(m clientMessage) []string {
+				if m.Method == "notifications/initialized" {
+					return []string{clientQuestion(1, "elicitation/create", params)}
+				} else if m.Error != nil {
+					seen.add("refused")
+				}
+				return nil
+			}), &mcp.ClientOptions{Elicit: func(_ context.Context, p mcp.ElicitParams) (*mcp.ElicitResult, error) {
+				seen.add("shown %q", p.URL)
+				return &mcp.ElicitResult{Action: "decline"}, nil
+			}})
+			synctest.Wait()
+			equal(t, seen.all(), []string{want})
+		})
+	}
+}
+
+func TestRootsCannotClimb(t *testing.T) {
+	for _, uri := range []string{"file:///work/../other", "file:///work/%2e%2E"} {
+		_, err := mcp.Connect(t.Context(), nil, &mcp.ClientOptions{Roots: []mcp.Root{{URI: "file:///a..b/..c"}, {URI: uri}}})
+		wantError(t, err, "Roots[1]", `".." segment`)
+	}
+}

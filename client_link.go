@@ -65,8 +65,9 @@ type link struct {
 	dialing   *dialing
 	flights   pending[flight]
 	since     time.Time
-	useful    atomic.Bool // it has carried a call
-	mute      atomic.Bool // its revision forbids a client to send replies
+	useful    atomic.Bool  // it has carried a call
+	serving   atomic.Int32 // the goroutines of the server's questions
+	mute      atomic.Bool  // its revision forbids a client to send replies
 
 	// Set by the handshake, before the link is shared.
 	revision  revision

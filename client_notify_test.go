@@ -95,6 +95,8 @@ func TestUpdateToAPartReachesTheSubscriberOfTheWhole(t *testing.T) {
 		c := clientSession.dial(t, clientScript(func(m clientMessage) []string {
 			if m.Method == "tools/call" {
 				return []string{updated("file:///src/a.go"), updated("file:///srcs"), m.reply("{}")}
+			} else if m.Method == "initialize" {
+				return []string{strings.Replace(m.greeting(), "{}", `{"resources":{"subscribe":true}}`, 1)}
 			}
 			return clientAnswering("{}")(m)
 		}), nil)
@@ -161,4 +163,11 @@ func TestClientHeedsWhatAServerGrantsAndEnds(t *testing.T) {
 			equal(t, []bool{sent.count("subscriptions/listen") > 1, heard.all() != nil}, []bool{c.again, c.heard})
 		})
 	}
+}
+
+func TestClientSubscribesOnlyWhereThatIsOffered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, err := clientSession.dial(t, clientAnswering("{}"), nil).OnResourceUpdated(t.Context(), "x://1", nil)
+		wantError(t, err, "will not announce updates")
+	})
 }

@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -144,6 +143,9 @@ func (w *clientWatch) hold(ctx context.Context, l *link, established func()) err
 	}
 	params := jsonSet(nil, "uri", jsonQuote(w.uri))
 	if w.uri != "" {
+		if !l.info.Capabilities.Has("resources", "subscribe") {
+			return errNoUpdates(w.uri)
+		}
 		defer func() {
 			if ctx.Err() != nil && l.rpc.ctx.Err() == nil {
 				ctx, cancel := context.WithTimeout(w.client.ctx, cancelGrace)
@@ -161,6 +163,10 @@ func (w *clientWatch) hold(ctx context.Context, l *link, established func()) err
 	established()
 	await(ctx, l.rpc.ctx.Done())
 	return nil
+}
+
+func errNoUpdates(uri string) error {
+	return fmt.Errorf("mcp: the server will not announce updates to %q: %w", clip(uri), fs.ErrNotExist)
 }
 
 func (w *clientWatch) listen(ctx context.Context, l *link, established func()) error {
@@ -187,10 +193,10 @@ func (w *clientWatch) listen(ctx context.Context, l *link, established func()) e
 		}
 	}
 	granted := jsonGet(valueOf(ack).params, "notifications")
-	if w.uri != "" && len(slices.Collect(jsonElements(jsonGet(granted, "resourceSubscriptions")))) == 0 {
+	if w.uri != "" && jsonLen(jsonGet(granted, "resourceSubscriptions")) == 0 {
 		cancel()
 		<-ended
-		return fmt.Errorf("mcp: the server will not announce updates to %q: %w", clip(w.uri), fs.ErrNotExist)
+		return errNoUpdates(w.uri)
 	}
 	established()
 	if <-ended; ack != nil && (err != nil || len(granted) > len("{}")) {

@@ -395,3 +395,24 @@ func TestEveryTransportWorksOverTLSWithHTTP2(t *testing.T) {
 	clientWantIs(t, err, mcp.ErrInterrupted, false)
 	equal(t, strings.Contains(err.Error(), "secret"), false)
 }
+
+func TestManyCancellationsKeepALegacyStream(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		h := scriptServer(t, nil).HTTPHandler(nil)
+		w := wire{mcp.TransportSSE, mcp.RevisionSession}
+		c := w.dial(t, w.url(serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			time.Sleep(100 * time.Millisecond) // a round trip
+			h.ServeHTTP(w, r)
+		}))), nil)
+		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
+		defer cancel()
+		for range 400 {
+			go mcp.Call[string](ctx, c, "sleep", map[string]int{"Seconds": 100})
+		}
+		_, err := mcp.Call[string](t.Context(), c, "sleep", map[string]int{"Seconds": 100})
+		if err != nil {
+			t.Error(err)
+		}
+		time.Sleep(time.Minute)
+	})
+}

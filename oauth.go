@@ -27,7 +27,8 @@ import (
 type OAuthOptions struct {
 	// Authorize shows authURL to the user and returns the URL, query included,
 	// that their browser was then redirected to. Calls never overlap. The
-	// context ends once no request is waiting for the result.
+	// context ends once no request is waiting for the result. For an hour after
+	// a failed sign-in, a client's own reconnecting and listening start no other.
 	Authorize func(ctx context.Context, authURL string) (redirected *url.URL, err error)
 	// RedirectURL is where the browser is sent after Authorize, which requires
 	// it. It must be https, or http on a loopback address.
@@ -35,7 +36,7 @@ type OAuthOptions struct {
 
 	// ClientID names a client that was registered beforehand.
 	ClientID string
-	// ClientSecret authenticates ClientID. Set Issuer with it.
+	// ClientSecret authenticates ClientID. Set Issuer with it; a Store requires that.
 	ClientSecret string
 	// PrivateKey authenticates ClientID or ClientMetadataURL by a signed JWT.
 	// It is an RSA, Ed25519, or ECDSA P-256, P-384 or P-521 key.
@@ -107,6 +108,8 @@ func (o *OAuthOptions) check() error {
 	switch {
 	case o.ClientSecret != "" && (o.ClientID == "" || o.PrivateKey != nil):
 		return errors.New("OAuthOptions.ClientSecret needs a ClientID and no PrivateKey")
+	case o.ClientSecret != "" && o.Store != nil && o.Issuer == "":
+		return errors.New("OAuthOptions.ClientSecret with a Store needs an Issuer, or a later run could send the secret elsewhere")
 	case o.PrivateKey == nil:
 		return nil
 	case o.ClientID == "" && o.ClientMetadataURL == "":
@@ -169,7 +172,8 @@ func (t *oauthTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 			futile = challenge.scope == "" || grant.source == oauthSignedIn && grant.covers(challenge.scope)
 		}
 		replayable := req.GetBody != nil || body == nil || body == http.NoBody
-		if !ok || futile || !replayable || retries == oauthRetries {
+		parting := req.Method == http.MethodDelete && isUnasked(req.Context()) // ending a session is not worth a sign-in
+		if !ok || futile || parting || !replayable || retries == oauthRetries {
 			return resp, nil
 		}
 		resp.Body.Close()

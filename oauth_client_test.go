@@ -3,10 +3,14 @@ package mcp_test
 import (
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/mcp/mcp"
 )
@@ -67,4 +71,77 @@ func TestOAuthSignsInOverEveryNetworkTransport(t *testing.T) {
 			t.Errorf("%d sign-ins, want 2", len(f.signIns))
 		}
 	})
+}
+
+func TestADeclinedSignInIsNotRepeatedUnasked(t *testing.T) {
+	eachOf(t, []string{mcp.TransportStreamable}, func(t *testing.T, w wire) {
+		s := scriptServer(t, nil)
+		expires := time.Now().Add(time.Minute)
+		mux := http.NewServeMux()
+		mux.Handle("/", s.HTTPHandler(&mcp.HTTPOptions{
+			AuthorizationServers: []string{"http://localhost"},
+			Authenticate: func(r *http.Request) (mcp.Principal, error) {
+				return mcp.Principal{ID: r.Header.Get("Authorization"), Expires: expires}, nil
+			},
+		}))
+		mux.HandleFunc("/.well-known/oauth-authorization-server", func(w http.ResponseWriter, _ *http.Request) {
+			io.WriteString(w, `{"issuer":"http://localhost","authorization_endpoint":"http://localhost/a","token_endpoint":"http://localhost/token","code_challenge_methods_supported":["S256"]}`)
+		})
+		mux.HandleFunc("/token", func(w http.ResponseWriter, _ *http.Request) { io.WriteString(w, `{"access_token":"t"}`) })
+		var prompts atomic.Int32
+		rt, err := mcp.OAuth("http://localhost/mcp", &mcp.OAuthOptions{
+			ClientID: "c", RedirectURL: "http://localhost/back", Transport: serveHTTP(t, mux).Transport,
+			Authorize: func(_ context.Context, address string) (*url.URL, error) {
+				if prompts.Add(1) > 1 {
+					return nil, errors.New("the user said no")
+				}
+				u, _ := url.Parse(address)
+				return url.Parse("http://localhost/back?code=c&state=" + u.Query().Get("state"))
+			},
+		})
+		must(t, err)
+		c := w.dial(t, w.url(&http.Client{Transport: rt}), nil)
+		if w.revision == mcp.RevisionStateless {
+			_, err = c.OnListChanged(t.Context(), func(context.Context, mcp.Kind) {})
+			must(t, err)
+		}
+		time.Sleep(11 * time.Minute)
+		idle := prompts.Load()
+		if idle > 2 {
+			t.Errorf("an idle client prompted %d times in ten minutes", idle-1)
+		}
+		if c.Close(); prompts.Load() > idle {
+			t.Error("Close prompted for a sign-in")
+		}
+	})
+}
+
+func TestDiscoveryTriesEveryWellKnownURL(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		base := serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch {
+			case strings.Contains(r.URL.Path, "protected-resource"):
+				io.WriteString(w, `{"resource":"http://localhost/mcp","authorization_servers":["http://localhost"]}`)
+			case strings.Contains(r.URL.Path, "authorization-server"):
+				w.WriteHeader(501)
+			case strings.Contains(r.URL.Path, "openid"):
+				io.WriteString(w, `{"issuer":"http://localhost","token_endpoint":"http://localhost/token"}`)
+			case r.URL.Path == "/token":
+				io.WriteString(w, `{"access_token":"t"}`)
+			case r.Header.Get("Authorization") == "":
+				w.WriteHeader(401)
+			}
+		})).Transport
+		rt, err := mcp.OAuth("http://localhost/mcp", &mcp.OAuthOptions{ClientID: "c", ClientSecret: "s", Issuer: "http://localhost", Transport: base})
+		must(t, err)
+		resp, err := (&http.Client{Transport: rt}).Get("http://localhost/mcp")
+		must(t, err)
+		resp.Body.Close()
+		equal(t, resp.StatusCode, 200)
+	})
+}
+
+func TestASecretThatOutlivesARunNeedsItsIssuer(t *testing.T) {
+	_, err := mcp.OAuth("http://localhost/mcp", &mcp.OAuthOptions{ClientID: "c", ClientSecret: "s", Store: struct{ mcp.TokenStore }{}})
+	wantError(t, err, "needs an Issuer")
 }

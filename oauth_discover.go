@@ -140,7 +140,7 @@ func oauthFetch[T any](ctx context.Context, c *oauthClient, urls []string) (*T, 
 
 // oauthOutage reports whether a status from call says nothing about the request.
 func oauthOutage(status int) bool {
-	return status == 0 || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= 500
+	return status == 0 || status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= 500 && status != http.StatusNotImplemented
 }
 
 // An oauthError is a refusal in the terms of RFC 6749, section 5.2.

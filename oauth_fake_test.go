@@ -129,7 +129,10 @@ func (f *oauthFake) RoundTrip(r *http.Request) (*http.Response, error) {
 	if !answered {
 		f.ServeHTTP(w, r)
 	}
-	return w.Result(), r.Context().Err()
+	if err := r.Context().Err(); err != nil {
+		return nil, err
+	}
+	return w.Result(), nil
 }
 
 func (f *oauthFake) ServeHTTP(w http.ResponseWriter, r *http.Request) {

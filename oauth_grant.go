@@ -33,6 +33,7 @@ type oauthClient struct {
 	OAuthOptions
 	server  *url.URL               // http or https, with no query
 	unsaved map[string]oauthRecord // what Store lacks: everything, if there is none
+	failed  time.Time              // when the latest sign-in did, or zero
 }
 
 // An oauthGrant is a record in use. It does not change.
@@ -91,8 +92,13 @@ func (c *oauthClient) obtain(ctx context.Context, refused string, challenge oaut
 	record := oauthRecord{Scope: oauthUnion(old.Scope, strings.Join(c.Scopes, " "), challenge.scope)}
 	record.Scope = cmp.Or(record.Scope, oauthUnion(p.resource.Scopes...))
 	switch {
+	case isUnasked(ctx) && time.Since(c.failed) < time.Hour:
+		err = fmt.Errorf("the last sign-in at %s failed, and none has been asked for since", p.Issuer)
 	case c.Authorize != nil:
-		record, err = c.signIn(ctx, p, old, record)
+		c.failed = time.Time{}
+		if record, err = c.signIn(ctx, p, old, record); err != nil {
+			c.failed = time.Now()
+		}
 	case c.ClientID != "" && (c.ClientSecret != "" || c.PrivateKey != nil):
 		record.ClientID = c.ClientID
 		record, _, err = c.token(ctx, p, record, url.Values{"grant_type": {"client_credentials"}, "scope": {record.Scope}})

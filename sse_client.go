@@ -26,7 +26,11 @@ func dialSSE(ctx context.Context, p *httpPeer) (_ Conn, err error) {
 			p.cancel(err) // which closes the response
 		}
 	}()
-	resp, err := p.openEvents(p.request(p.ctx, http.MethodGet, p.url, nil))
+	streaming := p.ctx
+	if isUnasked(ctx) {
+		streaming = unasked(streaming)
+	}
+	resp, err := p.openEvents(p.request(streaming, http.MethodGet, p.url, nil))
 	if err != nil {
 		return nil, err
 	}
@@ -96,12 +100,14 @@ func (c *sseClientConn) Write(_ context.Context, data []byte) error {
 		return nil
 	}
 	posted := make(chan struct{})
-	c.tasks.spawn(func() {
+	if !c.tasks.spawn(func() {
 		defer close(posted)
 		if err := c.post(req, true); err != nil {
 			c.deliver(nil, &undelivered{m.id, err})
 		}
-	})
+	}) {
+		return context.Cause(c.ctx)
+	}
 	awaitFor(sseHeadStart, posted)
 	return nil
 }

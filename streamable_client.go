@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -20,6 +21,7 @@ type streamableConn struct {
 	mirrored func(tool string) []schemaHeader
 	listened chan struct{} // closed after the first GET
 	written  sync.Map      // by id, the CancelFunc of each request that came through Write
+	greeted  atomic.Bool   // initialize has been sent
 
 	mu                sync.Mutex
 	session, revision string // from the reply to initialize
@@ -42,6 +44,9 @@ func (c *streamableConn) sessionRequest(ctx context.Context, method string, body
 
 func (c *streamableConn) exchange(ctx context.Context, data []byte, m *message, receive func(*message)) (*message, error) {
 	req := c.sessionRequest(ctx, http.MethodPost, data)
+	if m.method == methodInitialize {
+		c.greeted.Store(true)
+	}
 	stateless := req.Header[headerRevision] == nil && m.method != methodInitialize
 	if stateless {
 		req.Header[headerRevision], req.Header[headerMethod] = []string{RevisionStateless}, []string{m.method}
@@ -176,7 +181,7 @@ func (c *streamableConn) listen() {
 	defer first()
 	var at streamPosition
 	for failures, served := 0, false; ; failures++ {
-		resp, err := c.openStream(c.ctx, at)
+		resp, err := c.openStream(unasked(c.ctx), at)
 		first()
 		switch opened := time.Now(); {
 		case err == nil:
@@ -191,7 +196,7 @@ func (c *streamableConn) listen() {
 			}
 		case httpStatus(err) == http.StatusNotFound && served:
 			c.cancel(errSessionLost)
-		case streamRefused(err) && at.lastID == "":
+		case streamRefused(err) && at.lastID == "" && (!served || httpStatus(err) == http.StatusMethodNotAllowed):
 			return
 		case streamRefused(err):
 			at.lastID = ""
@@ -216,7 +221,7 @@ func (c *streamableConn) Write(ctx context.Context, data []byte) error {
 			cancel.(context.CancelFunc)()
 		}
 	}
-	if req.Header[headerRevision] == nil {
+	if !c.greeted.Load() {
 		return nil // the stateless era has no such POST: closing the response cancels
 	}
 	err := c.post(req, req.Header[headerSession] != nil)
@@ -249,7 +254,7 @@ func (c *streamableConn) start(m *message) {
 func (c *streamableConn) Close() error {
 	lost := c.ctx.Err() != nil
 	c.cancel(io.EOF)
-	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Second)
+	ctx, cancel := context.WithTimeout(unasked(context.Background()), 2*time.Second)
 	defer cancel()
 	if req := c.sessionRequest(ctx, http.MethodDelete, nil); req.Header[headerSession] != nil && !lost {
 		_ = c.post(req, true) // else it expires
