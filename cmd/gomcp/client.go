@@ -79,7 +79,7 @@ func (command clientCommand) execute(ctx context.Context, log *console, name str
 	in.client, err = mcp.Connect(ctx, transport, &mcp.ClientOptions{
 		Info:         mcp.Implementation{Name: "gomcp", Version: version()},
 		Capabilities: mcp.Capabilities{"elicitation": json.RawMessage(`{"form":{},"url":{}}`)},
-		Elicit:       newAsker(log, os.Stdin).elicit,
+		Elicit:       newAsker(log).elicit,
 		Logger:       log.Logger,
 	})
 	if err != nil {
@@ -103,6 +103,7 @@ func clientTransport(log *console, target string, headers []string) (_ mcp.Trans
 			return nil, nil, err
 		}
 		child.InheritEnv = true
+		child.Stderr = &lineWriter{emit: func(line string) { log.printf("%s\n", line) }}
 		return child, func() {}, nil
 	}
 	remote := &mcp.HTTPTransport{URL: target, Header: http.Header{}}
@@ -144,11 +145,13 @@ func (in *invocation) list(ctx context.Context) error {
 			return err
 		}
 	}
-	raw, err := json.Marshal(all)
-	if err != nil {
+	var raw bytes.Buffer
+	encoder := json.NewEncoder(&raw)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(all); err != nil {
 		return err
 	}
-	return render(in, raw, func(c catalog) error { return c.print(&in.out, in.client.Server()) })
+	return render(in, bytes.TrimSpace(raw.Bytes()), func(c catalog) error { return c.print(&in.out, in.client.Server()) })
 }
 
 // pages follows a list to its end. The client's iterators would drop the fields

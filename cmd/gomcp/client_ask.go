@@ -7,7 +7,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"io"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -22,12 +22,12 @@ type asker struct {
 	turn  sync.Mutex           // held for a whole form
 }
 
-func newAsker(log *console, input io.Reader) *asker {
+func newAsker(log *console) *asker {
 	return &asker{log: log, lines: sync.OnceValue(func() <-chan string {
 		lines := make(chan string)
 		go func() { // a read cannot be interrupted, so this may last as long as the process
 			defer close(lines)
-			for scanner := bufio.NewScanner(input); scanner.Scan(); {
+			for scanner := bufio.NewScanner(os.Stdin); scanner.Scan(); {
 				lines <- scanner.Text()
 			}
 		}()
@@ -100,6 +100,9 @@ func (a *asker) field(ctx context.Context, p property, required bool) (value jso
 		if !ok {
 			a.log.printf("no answer\n")
 			return nil, false
+		}
+		if !isTerminal(os.Stdin) { // which would have echoed the end of the line
+			a.log.printf("\n")
 		}
 		if line == "" && (p.Default != nil || !required) {
 			return p.Default, true

@@ -29,19 +29,45 @@ func offerSignIn(remote *mcp.HTTPTransport) (release func(), err error) {
 	s.server = &http.Server{Handler: s, ReadHeaderTimeout: 10 * time.Second}
 	transport, err := mcp.OAuth(remote.URL, &mcp.OAuthOptions{
 		ClientName: "gomcp", RedirectURL: "http://" + listener.Addr().String() + "/callback", Authorize: s.authorize,
+		Transport: roundTripper(s.send),
 	})
 	if err == nil { // a server that OAuth is unsafe with, such as one on plain http, may need none
-		remote.HTTPClient = &http.Client{Transport: transport}
+		s.oauth, remote.HTTPClient = transport, &http.Client{Transport: roundTripper(s.sendAuthorized)}
 	}
 	return s.close, nil
 }
 
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
 type signIn struct {
+	oauth      http.RoundTripper
+	challenged atomic.Bool // during the request in progress
+
 	listener  net.Listener
 	server    *http.Server
 	started   sync.Once
 	state     atomic.Value // the string that marks the awaited redirect
 	redirects chan *url.URL
+}
+
+// sendAuthorized explains a failure to sign in, as to a server with a fixed token.
+func (s *signIn) sendAuthorized(r *http.Request) (*http.Response, error) {
+	response, err := s.oauth.RoundTrip(r)
+	if s.challenged.Swap(false) && err != nil {
+		err = fmt.Errorf("401 Unauthorized: give a token with -header 'Authorization: Bearer TOKEN', since signing in failed: %w", err)
+	}
+	return response, err
+}
+
+// send carries the requests of s.oauth.
+func (s *signIn) send(r *http.Request) (*http.Response, error) {
+	response, err := http.DefaultTransport.RoundTrip(r)
+	if err == nil && response.StatusCode == http.StatusUnauthorized {
+		s.challenged.Store(true)
+	}
+	return response, err
 }
 
 func (s *signIn) authorize(ctx context.Context, authURL string) (*url.URL, error) {

@@ -5,10 +5,10 @@ package main
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"log/slog"
 	"net/http"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,18 +22,21 @@ type console struct {
 	*slog.Logger
 
 	mu      sync.Mutex
-	out     io.Writer
 	secrets []string // longest first, since one may hold another
 }
 
-func newConsole(out io.Writer) *console {
-	c := &console{out: out}
+func newConsole() *console {
+	c := new(console)
 	c.Logger = slog.New(slog.NewTextHandler(c, nil))
 	return c
 }
 
-// minSecret is the length under which hiding a value would garble ordinary words.
-const minSecret = 6
+const (
+	// minSecret is the length under which hiding a value would garble ordinary words.
+	minSecret = 6
+	// minPathSecret is the length from which a part of a URL's path is taken for a key.
+	minPathSecret = 20
+)
 
 // hide keeps each line of a value out of all later messages.
 func (c *console) hide(value string) {
@@ -53,6 +56,11 @@ func (c *console) hideRequest(address string, header http.Header) {
 	if u, err := url.Parse(address); err == nil {
 		password, _ := u.User.Password()
 		c.hide(password)
+		for segment := range strings.SplitSeq(u.EscapedPath(), "/") {
+			if len(segment) >= minPathSecret {
+				c.hide(segment)
+			}
+		}
 		for _, values := range u.Query() {
 			c.hide(strings.Join(values, "\n"))
 		}
@@ -65,15 +73,18 @@ func (c *console) hideRequest(address string, header http.Header) {
 	}
 }
 
-// Write takes whole messages.
-func (c *console) Write(message []byte) (int, error) {
+func (c *console) redact(text string) string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	text := string(message)
 	for _, secret := range c.secrets {
 		text = strings.ReplaceAll(text, secret, "[hidden]")
 	}
-	_, err := io.WriteString(c.out, printable(text))
+	return text
+}
+
+// Write takes whole messages.
+func (c *console) Write(message []byte) (int, error) {
+	_, err := os.Stderr.WriteString(printable(c.redact(string(message))))
 	return len(message), err
 }
 

@@ -1,15 +1,10 @@
 package main
 
-// This file joins sources into one server.
+// This file opens and closes the server that the sources make together.
 
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"iter"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -60,77 +55,7 @@ func (g *gateway) open(ctx context.Context) error {
 	if err := g.server.Start(ctx); err != nil {
 		return err
 	}
-	return g.join(ctx)
-}
-
-// join mounts the sources, and keeps their URIs apart as their lists change.
-func (g *gateway) join(ctx context.Context) error {
-	// A source without a prefix has nothing to rewrite its URIs with, so it goes first.
-	slices.SortStableFunc(g.sources, func(a, b *source) int { return min(len(a.prefix), 1) - min(len(b.prefix), 1) })
-	changed := make(chan struct{}, 1)
-	for _, s := range g.sources {
-		var err error
-		if s.watcher, err = mcp.Connect(ctx, mcp.InProcess(s.server), &mcp.ClientOptions{Logger: g.log.Logger}); err != nil {
-			return s.blame(err)
-		}
-		_, err = s.watcher.OnListChanged(ctx, func(context.Context, mcp.Kind) {
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
-		})
-		if err != nil {
-			return s.blame(err)
-		}
-	}
-	if err := g.arrange(ctx); err != nil {
-		return err
-	}
-	g.tasks.Go(func() {
-		for {
-			select {
-			case <-changed:
-				if err := g.arrange(g.life); err != nil && g.life.Err() == nil {
-					g.log.Error("a source cannot be served", "error", err)
-				}
-			case <-g.life.Done():
-				return
-			}
-		}
-	})
-	return nil
-}
-
-// arrange mounts each source, with its URIs rewritten if an earlier one lists
-// any of the same. The outcome follows from the order in which sources were
-// given, whichever came up first.
-func (g *gateway) arrange(ctx context.Context) (failures error) {
-	taken := map[string]bool{}
-	for _, s := range g.sources {
-		own := map[string]bool{}
-		for _, list := range []iter.Seq2[mcp.Resource, error]{s.watcher.Resources(ctx), s.watcher.ResourceTemplates(ctx)} {
-			for r, err := range list {
-				if err != nil { // it is down, and will announce its entries
-					break
-				}
-				uri := r.URI + r.URITemplate
-				if own[uri] = true; taken[uri] && !s.rewrite && s.prefix != "" {
-					g.log.Info("URIs clash, so this source's get its prefix", "source", s.name, "uri", uri)
-					g.server.Unmount(s.server)
-					s.rewrite, s.mounted = true, false
-				}
-			}
-		}
-		maps.Copy(taken, own)
-		if !s.mounted {
-			err := g.server.Mount(s.prefix, s.server, &mcp.MountOptions{Filter: s.filter(), RewriteURIs: s.rewrite})
-			if s.mounted = err == nil; errors.As(err, new(*mcp.NameCollisionError)) {
-				err = fmt.Errorf("%w; give one of them another prefix", err)
-			}
-			failures = errors.Join(failures, s.blame(err))
-		}
-	}
-	return failures
+	return g.join()
 }
 
 // close lets running calls finish, briefly, and ends every child.
@@ -150,9 +75,6 @@ func (g *gateway) stopSources(ctx context.Context) {
 	g.tasks.Wait()
 	var all sync.WaitGroup
 	for _, s := range g.sources {
-		if s.watcher != nil {
-			s.watcher.Close()
-		}
 		if s.server != nil {
 			all.Go(func() { _ = s.server.Shutdown(ctx) }) // as in close
 		}

@@ -108,7 +108,7 @@ func (s *source) fetch(ctx context.Context) (document []byte, err error) {
 	if err != nil {
 		return nil, err
 	}
-	client := &http.Client{Transport: originHeader{api, s.header}, Timeout: connectTimeout}
+	client := &http.Client{Transport: withHeader(api, s.header), Timeout: connectTimeout}
 	response, err := client.Do(request)
 	if err != nil {
 		return nil, err
@@ -120,17 +120,14 @@ func (s *source) fetch(ctx context.Context) (document []byte, err error) {
 	return io.ReadAll(io.LimitReader(response.Body, maxDocumentBytes+1))
 }
 
-// An originHeader adds headers to the requests for one origin.
-type originHeader struct {
-	origin *url.URL
-	header http.Header
-}
-
-func (o originHeader) RoundTrip(r *http.Request) (*http.Response, error) {
-	r = r.Clone(r.Context())
-	r.Header.Del("Referer") // after a redirect it has the first URL's query
-	if r.URL.Scheme == o.origin.Scheme && strings.EqualFold(r.URL.Host, o.origin.Host) {
-		maps.Copy(r.Header, o.header)
+// withHeader returns a transport that adds headers to the requests for one origin.
+func withHeader(origin *url.URL, header http.Header) roundTripper {
+	return func(r *http.Request) (*http.Response, error) {
+		r = r.Clone(r.Context())
+		r.Header.Del("Referer") // after a redirect it has the first URL's query
+		if r.URL.Scheme == origin.Scheme && strings.EqualFold(r.URL.Host, origin.Host) {
+			maps.Copy(r.Header, header)
+		}
+		return http.DefaultTransport.RoundTrip(r)
 	}
-	return http.DefaultTransport.RoundTrip(r)
 }

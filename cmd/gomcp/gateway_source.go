@@ -37,10 +37,7 @@ type source struct {
 	routes           []mcp.OpenAPIRoute
 	include, exclude []string // patterns of tool names
 
-	// These belong to the gateway.
-	server           *mcp.Server
-	watcher          *mcp.Client
-	mounted, rewrite bool
+	server *mcp.Server // once connected
 }
 
 // blame adds the source's place in the config to an error, which may be nil.
@@ -57,12 +54,14 @@ func (s *source) filter() func(*mcp.Entry) bool {
 		return nil
 	}
 	return func(e *mcp.Entry) bool {
-		matches := func(pattern string) bool {
-			ok, _ := path.Match(pattern, e.Name) // checked with the config
-			return ok
-		}
-		return e.Kind != mcp.KindTool || (s.include == nil || slices.ContainsFunc(s.include, matches)) && !slices.ContainsFunc(s.exclude, matches)
+		fits := func(pattern string) bool { return matches(pattern, e.Name) }
+		return e.Kind != mcp.KindTool || (s.include == nil || slices.ContainsFunc(s.include, fits)) && !slices.ContainsFunc(s.exclude, fits)
 	}
+}
+
+func matches(pattern, name string) bool {
+	ok, _ := path.Match(pattern, name) // the pattern was checked with the config
+	return ok
 }
 
 // connect sets s.server.
@@ -83,6 +82,10 @@ func (g *gateway) connect(ctx context.Context, s *source) (err error) {
 	}
 
 	var transport mcp.Transport = &mcp.HTTPTransport{URL: s.url, Transport: s.transport, Header: s.header}
+	name := s.name // which callers see
+	if s.entry == "" {
+		name = g.log.redact(name)
+	}
 	var looped atomic.Bool
 	if s.child != nil {
 		s.child.Env = append(s.child.Env, g.lineage)
@@ -95,7 +98,7 @@ func (g *gateway) connect(ctx context.Context, s *source) (err error) {
 		transport = s.child
 	}
 	s.server, err = mcp.Proxy(ctx, transport, &mcp.ProxyOptions{
-		Name: s.name, Optional: s.entry != "", PerCaller: s.perCaller, Server: *g.serverOptions(),
+		Name: name, Optional: s.entry != "", PerCaller: s.perCaller, Server: *g.serverOptions(),
 		Client: mcp.ClientOptions{Info: mcp.Implementation{Name: "gomcp", Version: version()}},
 	})
 	if looped.Load() {

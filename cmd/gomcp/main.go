@@ -36,7 +36,7 @@ Quotes in it are understood, and no shell is involved.`
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	log := newConsole(os.Stderr)
+	log := newConsole()
 	err := run(ctx, log, os.Args[1:])
 	stop()
 	if err == nil || errors.Is(err, flag.ErrHelp) {
@@ -89,6 +89,8 @@ func parseFlags(flags *flag.FlagSet, help string, args []string) (operands []str
 			flags.SetOutput(os.Stdout)
 			flags.PrintDefaults()
 			return nil, err
+		} else if err != nil && len(operands) > 0 {
+			return nil, usagef("%w; quote a command line as one argument", err)
 		} else if err != nil {
 			return nil, usageError{err}
 		}

@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -35,6 +36,16 @@ func (f httpFlags) listen(log *console) (net.Listener, error) {
 			return nil, usagef("-allow-host, -allow-origin and -no-auth need -http")
 		}
 		return nil, nil
+	}
+	for _, host := range f.hosts {
+		if host == "" || strings.Contains(host, "/") {
+			return nil, usagef("-allow-host: %q is not of the form example.com or example.com:8443", host)
+		}
+	}
+	for _, origin := range f.origins {
+		if u, err := url.Parse(origin); origin != "*" && (err != nil || u.Host == "" || len(u.Path) > 1) {
+			return nil, usagef("-allow-origin: %q is not of the form https://app.example.com", origin)
+		}
 	}
 	log.hide(bearerToken())
 	addr, err := f.resolve(bearerToken())

@@ -14,6 +14,7 @@ import (
 
 var (
 	isURL        = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+.-]+://`).MatchString
+	isAddress    = regexp.MustCompile(`^[\w.-]+:\d+(/|$)`).MatchString
 	isHeaderName = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$").MatchString
 )
 
@@ -21,6 +22,9 @@ var (
 // escapes a quote or a space that would otherwise count, and elsewhere is
 // itself, so that Windows paths need no doubling.
 func parseCommand(line string) (*mcp.StdioTransport, error) {
+	if isAddress(line) {
+		return nil, usagef("the target looks like a URL without its http:// or https://")
+	}
 	var words []string
 	var word []rune // nil between words
 	var quote rune
