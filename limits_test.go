@@ -114,10 +114,11 @@ func TestServerSendsNothingElseThatIsOversized(t *testing.T) {
 		handler func(context.Context) error
 		fails   bool
 	}{
-		"progress": {func(ctx context.Context) error { mcp.ReportProgress(ctx, 1, 1, large); return nil }, false},
-		"log":      {func(ctx context.Context) error { mcp.Logger(ctx).Error(large); return nil }, false},
-		"question": {func(ctx context.Context) error { _, err := mcp.Elicit[int](ctx, "n", large); return err }, true},
-		"failure":  {func(context.Context) error { return errors.New(large) }, true},
+		"progress":       {func(ctx context.Context) error { mcp.ReportProgress(ctx, 1, 1, large); return nil }, false},
+		"log":            {func(ctx context.Context) error { mcp.Logger(ctx).Error(large); return nil }, false},
+		"question":       {func(ctx context.Context) error { _, err := mcp.Elicit[int](ctx, "n", large); return err }, true},
+		"failure":        {func(context.Context) error { return errors.New(large) }, true},
+		"protocol error": {func(context.Context) error { return &mcp.Error{Code: 7, Message: large} }, true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachWire(t, func(t *testing.T, w wire) {
