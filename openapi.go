@@ -5,6 +5,7 @@ package mcp
 // openapi_request.go and openapi_response.go carry out a call.
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"errors"
@@ -113,9 +114,14 @@ type openapiEntry struct {
 func (e *openapiEntry) String() string { return strings.TrimSpace(e.method + " " + e.path) }
 
 func (api *openapiAPI) server(document []byte) (*Server, error) {
-	files := &openapiFiles{api.Files, positiveOr(api.MaxDocumentBytes, 128<<20), map[string]*openapiFile{}}
+	limit := positiveOr(api.MaxDocumentBytes, 128<<20)
+	files := &openapiFiles{api.Files, limit, map[string]*openapiFile{}}
 	f := files.parse("", document)
 	switch root := f.root; {
+	case errors.Is(f.err, errOpenAPITooLarge):
+		return nil, fmt.Errorf("%w, which is %d", f.err, limit)
+	case root.get("openapi") == nil && bytes.HasPrefix(bytes.TrimLeft(document, "\uFEFF \t\r\n"), []byte("/")):
+		return nil, errors.New("the document begins with a comment, which JSON does not allow")
 	case f.err != nil:
 		return nil, fmt.Errorf("cannot read this as an OpenAPI document: %w", f.err)
 	case root.get("swagger") != nil:

@@ -135,12 +135,13 @@ func TestOpenAPIErrorsNameTheCause(t *testing.T) {
 		want     string
 	}{
 		{document: "swagger: '2.0'", want: "Swagger 2.0"},
+		{document: "// Pets\n{\"openapi\": \"3.1.0\"}", want: "comment"},
 		{document: "", want: "not an OpenAPI document"},
 		{document: "<html>\n<p>Sign in</p>", want: "not an OpenAPI document"},
 		{document: `{"name": "x"}`, want: "not an OpenAPI document"},
 		{document: `{"openapi": "3.1.0", "paths": {`, want: "JSON ends unexpectedly"},
 		{document: "openapi: 3.1.0\n\tpaths: {}", want: "YAML line 2"},
-		{document: "// mine\n{\"openapi\": \"3.1.0\",\n\"a\": 1}", want: "invalid JSON: unexpected '/'"},
+		{document: "// mine\n{\"openapi\": \"3.1.0\",\n\"a\": 1}", want: "begins with a comment"},
 		{document: "openapi: 4.0.0", want: "version"},
 		{document: openapiHead + "webhooks: {a: {post: {}}}", want: "no operations"},
 		{document: good, want: "set OpenAPIOptions.BaseURL"},
