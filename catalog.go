@@ -83,7 +83,7 @@ func (e *entry) public() Entry {
 // proxy's upstream.
 type source interface {
 	start(context.Context) error
-	stop(context.Context) error
+	stop(ctx context.Context, closing *sync.WaitGroup) error
 	// unlisted returns a way to a target that no entry names, or nil. Alone
 	// says that the server has nothing but this source.
 	unlisted(kind Kind, key string, alone bool) *entry

@@ -117,8 +117,8 @@ func newClient(t Transport, o ClientOptions) (*Client, error) {
 	if o.Revision != "" && !slices.Contains(revisions, o.Revision) {
 		return nil, fmt.Errorf("mcp: ClientOptions.Revision is %q, which is not one of %v", o.Revision, revisions)
 	}
-	if err := cmp.Or(o.Capabilities.check(), checkRoots(o.Roots)); err != nil {
-		return nil, fmt.Errorf("mcp: ClientOptions.%w", err)
+	if err := cmp.Or(o.Capabilities.check("ClientOptions"), checkRoots("ClientOptions.Roots", o.Roots)); err != nil {
+		return nil, fmt.Errorf("mcp: %w", err)
 	}
 	o.Info.Name, o.Info.Version = cmp.Or(o.Info.Name, "gomcp"), cmp.Or(o.Info.Version, "0")
 	o.Timeout = positiveOr(o.Timeout, 5*time.Minute)

@@ -38,7 +38,7 @@ func (c *Client) SetRoots(ctx context.Context, roots ...Root) error {
 	if c.opts.Roots == nil && c.opts.RootsFunc == nil {
 		return errors.New("mcp: the client has not declared roots: set ClientOptions.Roots, even if empty")
 	}
-	if err := checkRoots(roots); err != nil {
+	if err := checkRoots("roots", roots); err != nil {
 		return fmt.Errorf("mcp: %w", err)
 	}
 	c.mu.Lock()
@@ -52,13 +52,13 @@ func (c *Client) SetRoots(ctx context.Context, roots ...Root) error {
 	})
 }
 
-func checkRoots(roots []Root) error {
+func checkRoots(name string, roots []Root) error {
 	for i, root := range roots {
 		if !strings.HasPrefix(root.URI, "file://") {
-			return fmt.Errorf("Roots[%d].URI is %q, which does not start with file://", i, root.URI)
+			return fmt.Errorf("%s[%d].URI is %q, which does not start with file://", name, i, root.URI)
 		}
 		if strings.Contains(strings.NewReplacer("%2e", ".", "%2E", ".").Replace(root.URI)+"/", "/../") {
-			return fmt.Errorf(`Roots[%d].URI is %q, which has a ".." segment`, i, root.URI)
+			return fmt.Errorf(`%s[%d].URI is %q, which has a ".." segment`, name, i, root.URI)
 		}
 	}
 	return nil
@@ -123,7 +123,7 @@ func (c *Client) consult(ctx context.Context, q question) (any, error) {
 		return filled, nil
 	case q.method == methodRoots && o.RootsFunc != nil:
 		roots, err := o.RootsFunc(ctx)
-		return rootsResult{orEmpty(roots)}, cmp.Or(err, checkRoots(roots))
+		return rootsResult{orEmpty(roots)}, cmp.Or(err, checkRoots("roots", roots))
 	case q.method == methodRoots && o.Roots != nil:
 		c.mu.Lock()
 		defer c.mu.Unlock()

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 )
 
@@ -263,9 +264,9 @@ func (m *mount) forward(ctx context.Context, req *Request, target string) (any, 
 
 func (m *mount) start(ctx context.Context) error { return m.child.Start(ctx) }
 
-func (m *mount) stop(ctx context.Context) error {
+func (m *mount) stop(ctx context.Context, closing *sync.WaitGroup) error {
 	if m.leave() {
-		return m.child.Shutdown(ctx)
+		return m.child.shutdown(ctx, closing)
 	}
 	return nil
 }

@@ -87,7 +87,7 @@ func Proxy(ctx context.Context, t Transport, opts *ProxyOptions) (*Server, error
 	up.ctx, up.cancel = context.WithCancel(context.Background())
 	up.down = up.unavailable()
 	if err := up.open(ctx); err != nil {
-		_ = up.stop(ctx) // it cannot fail
+		up.close()
 		return nil, fmt.Errorf("mcp: upstream %q: %w", o.Name, err)
 	}
 	catalogEdits.Lock()
@@ -359,7 +359,12 @@ func (up *upstream) status() sourceStatus {
 
 func (up *upstream) start(context.Context) error { return nil }
 
-func (up *upstream) stop(context.Context) error {
+func (up *upstream) stop(_ context.Context, closing *sync.WaitGroup) error {
+	closing.Go(up.close)
+	return nil
+}
+
+func (up *upstream) close() {
 	up.cancel()
 	up.mu.Lock()
 	channels := slices.Collect(maps.Values(up.channels))
@@ -373,5 +378,4 @@ func (up *upstream) stop(context.Context) error {
 		}
 	}
 	<-up.tasks.close()
-	return nil
 }

@@ -539,3 +539,33 @@ func TestGatewaysThatProxyEachOtherStopGrowingAndSaySo(t *testing.T) {
 		})
 	}
 }
+
+// slowToClose stands for a child process that ignores the end of its input.
+type slowToClose struct {
+	mcp.Transport
+	mcp.Conn
+}
+
+func (s slowToClose) Dial(ctx context.Context) (_ mcp.Conn, err error) {
+	s.Conn, err = s.Transport.Dial(ctx)
+	return s, err
+}
+
+func (s slowToClose) Close() error {
+	time.Sleep(2 * time.Second)
+	return s.Conn.Close()
+}
+
+func TestShutdownClosesUpstreamsSideBySide(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gateway := newServer(t, "gateway", nil)
+		for range 5 {
+			upstream, err := mcp.Proxy(t.Context(), slowToClose{Transport: mcp.InProcess(newServer(t, "upstream", nil))}, nil)
+			must(t, err)
+			must(t, gateway.Mount("", upstream, nil))
+		}
+		start := time.Now()
+		must(t, gateway.Shutdown(t.Context()))
+		equal(t, time.Since(start), 2*time.Second)
+	})
+}

@@ -45,10 +45,10 @@ func (c Capabilities) Has(name string, path ...string) bool {
 	return declares(value, path...)
 }
 
-func (c Capabilities) check() error {
+func (c Capabilities) check(options string) error {
 	for name, settings := range c {
 		if value, _ := jsonValue(settings); !jsonIs(value, '{') {
-			return fmt.Errorf("Capabilities[%q] is not a JSON object", name)
+			return fmt.Errorf("%s.Capabilities[%q] is not a JSON object", options, name)
 		}
 	}
 	return nil

@@ -120,10 +120,7 @@ func (o *ServerOptions) check() error {
 			return fmt.Errorf("ServerOptions.StateKeys[%d] has %d bytes and needs at least 16", i, len(key))
 		}
 	}
-	if err := o.Capabilities.check(); err != nil {
-		return fmt.Errorf("ServerOptions.%w", err)
-	}
-	return nil
+	return o.Capabilities.check("ServerOptions")
 }
 
 // Use adds middleware around every request, the first outermost. Where the
@@ -211,6 +208,14 @@ func (s *Server) takeTurn(ctx context.Context) error {
 // It does not close an http.Server: call it before that server's own Shutdown,
 // which would wait for the streams for ever.
 func (s *Server) Shutdown(ctx context.Context) error {
+	var closing sync.WaitGroup
+	defer closing.Wait()
+	return s.shutdown(ctx, &closing)
+}
+
+// shutdown leaves to closing what may go on beside the rest, so that the waits
+// for upstreams do not add up.
+func (s *Server) shutdown(ctx context.Context, closing *sync.WaitGroup) error {
 	s.mu.Lock()
 	idle := s.work.close()
 	s.stopServing()
@@ -240,7 +245,7 @@ func (s *Server) Shutdown(ctx context.Context) error {
 	}
 	s.stops = nil
 	for _, src := range slices.Backward(s.catalog.sourceList()) {
-		errs = append(errs, src.stop(ctx))
+		errs = append(errs, src.stop(ctx, closing))
 	}
 	return errors.Join(errs...)
 }
