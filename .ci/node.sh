@@ -16,6 +16,9 @@ node_setup() {
 		@modelcontextprotocol/server@2.6.0
 		@modelcontextprotocol/server-everything@2026.8.31
 		@modelcontextprotocol/server-filesystem@2026.8.31
+		@types/node@22.20.8
+		@types/ws@8.18.2
+		typescript@7.1.2
 		ws@8.23.4
 	)
 	local package
