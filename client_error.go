@@ -14,7 +14,7 @@ import (
 
 // ErrInterrupted is in the error from a call whose connection was lost or closed
 // after it was sent. The call may have run, so the client does not send it again.
-var ErrInterrupted = errors.New("mcp: the connection was lost during the call")
+var ErrInterrupted = errors.New("mcp: the connection was lost before the reply")
 
 // errNotSent is in the error for a request that the server cannot have run.
 var errNotSent = errors.New("the request was not sent")

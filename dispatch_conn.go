@@ -4,6 +4,7 @@ package mcp
 // messages in each direction.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -93,14 +94,11 @@ func (cs *connServer) serve(ctx context.Context) (err error) {
 		}
 	}
 	_ = cs.rpc.drain(live) // the cause of a failure is read below
-	if ctx.Err() != nil {
-		return ctx.Err()
-	}
 	if err := context.Cause(cs.rpc.ctx); err != nil && !errors.Is(err, io.EOF) && s.serving.Err() == nil {
 		s.log.Debug("connection lost", "session", cs.id, "error", err)
-		return err
+		return cmp.Or(ctx.Err(), err)
 	}
-	return nil
+	return ctx.Err()
 }
 
 // receive takes one message. It runs no handler and waits for no reply.

@@ -180,10 +180,16 @@ func (p *httpPeer) do(req *http.Request) (*http.Response, error) {
 // refused it or was never reached.
 func (p *httpPeer) send(req *http.Request, inSession bool) (*http.Response, error) {
 	var unreached atomic.Bool // never set by a RoundTripper that does not trace
-	resp, err := p.do(req.WithContext(httptrace.WithClientTrace(req.Context(), &httptrace.ClientTrace{
+	ctx, trace := req.Context(), &httptrace.ClientTrace{
 		GetConn: func(string) { unreached.Store(true) },
 		GotConn: func(httptrace.GotConnInfo) { unreached.Store(false) },
-	})))
+	}
+	if req.ContentLength > httpBuffered {
+		var stop func()
+		ctx, stop = p.boundWrite(ctx, trace)
+		defer stop()
+	}
+	resp, err := p.do(req.WithContext(httptrace.WithClientTrace(ctx, trace)))
 	if err == nil {
 		return resp, nil
 	}
@@ -198,9 +204,27 @@ func (p *httpPeer) send(req *http.Request, inSession bool) (*http.Response, erro
 	return nil, err
 }
 
+// boundWrite returns a context that ends if writing the traced request takes
+// longer than Limits.WriteTimeout, until stop is called. Otherwise it lasts, for
+// the sake of the response, as long as ctx, which must therefore end.
+func (p *httpPeer) boundWrite(ctx context.Context, trace *httptrace.ClientTrace) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var writing atomic.Bool
+	timer := time.AfterFunc(p.limits.WriteTimeout, func() {
+		if writing.Load() {
+			cancel(p.limits.stalled())
+		}
+	})
+	trace.WroteHeaders = func() { writing.Store(true); timer.Reset(p.limits.WriteTimeout) }
+	trace.WroteRequest = func(httptrace.WroteRequestInfo) { writing.Store(false) }
+	return ctx, func() { writing.Store(false); timer.Stop() }
+}
+
 // post sends a message to which no reply comes in the response.
 func (p *httpPeer) post(req *http.Request, inSession bool) error {
-	resp, err := p.send(req, inSession)
+	ctx, cancel := context.WithCancel(req.Context()) // see boundWrite
+	defer cancel()
+	resp, err := p.send(req.WithContext(ctx), inSession)
 	if err == nil {
 		discard(resp)
 	}

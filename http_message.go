@@ -27,6 +27,10 @@ const (
 	mimeEvents = "text/event-stream"
 )
 
+// httpBuffered is the size up to which a body waits in buffers and not in its
+// writer, so that writing it needs no deadline.
+const httpBuffered = 4 << 10
+
 // readBody reads a message whose length, or -1, the peer has declared. It
 // trusts that length with no more than the peer has begun to back with data.
 func readBody(body io.Reader, length int64, limits *Limits) ([]byte, error) {

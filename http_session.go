@@ -68,7 +68,7 @@ func (t *sessionTable) acquire(w http.ResponseWriter, key string, o *origin) *ht
 	hs := t.byKey[key]
 	if hs == nil || hs.owner != o.principal.ID {
 		t.mu.Unlock()
-		httpRefuse(w, http.StatusNotFound, "unknown session: it has ended, or was opened elsewhere")
+		httpRefuse(w, http.StatusNotFound, "unknown session: it was opened elsewhere, or has ended, perhaps for being idle (HTTPOptions.SessionTimeout, MaxSessions)")
 		return nil
 	}
 	if hs.busy++; hs.idle != nil {

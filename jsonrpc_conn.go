@@ -7,10 +7,10 @@ package mcp
 import (
 	"bytes"
 	"context"
-	"fmt"
 	"runtime"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -43,11 +43,13 @@ type outlet interface {
 // An rpcConn owns a Conn. No goroutine stands by to write: a sender that finds
 // the connection free writes what is queued itself.
 type rpcConn struct {
-	conn      Conn
-	limits    *Limits
-	ctx       context.Context // ends, with the cause, when the connection does
-	cancel    context.CancelCauseFunc
-	closeConn func() error
+	conn     Conn
+	limits   *Limits
+	ctx      context.Context // ends, with the cause, when the connection does
+	cancel   context.CancelCauseFunc
+	closing  atomic.Bool
+	closed   chan struct{} // once the Conn has, with closeErr set
+	closeErr error
 
 	mu       sync.Mutex
 	queue    *buffer       // whole lines, or nil
@@ -58,7 +60,7 @@ type rpcConn struct {
 }
 
 func newRPCConn(ctx context.Context, conn Conn, limits *Limits) *rpcConn {
-	c := &rpcConn{conn: conn, limits: limits, closeConn: sync.OnceValue(conn.Close)}
+	c := &rpcConn{conn: conn, limits: limits, closed: make(chan struct{})}
 	c.ctx, c.cancel = context.WithCancelCause(withLimits(context.WithoutCancel(ctx), limits))
 	return c
 }
@@ -99,7 +101,12 @@ func (c *rpcConn) close(cause error) error {
 		c.watchdog.Stop()
 	}
 	c.mu.Unlock()
-	return c.closeConn()
+	if !c.closing.Swap(true) {
+		c.closeErr = c.conn.Close()
+		close(c.closed)
+	}
+	<-c.closed
+	return c.closeErr
 }
 
 func (c *rpcConn) send(msgs ...[]byte) error {
@@ -237,7 +244,7 @@ func (c *rpcConn) checkWrite() {
 	}
 	c.mu.Unlock()
 	if stalled {
-		c.close(fmt.Errorf("the peer did not read its output within %v (Limits.WriteTimeout)", c.limits.WriteTimeout))
+		c.close(c.limits.stalled())
 	}
 }
 

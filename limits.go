@@ -77,6 +77,11 @@ func (l *Limits) tooLarge() error {
 	return fmt.Errorf("%w: the limit is %d bytes (Limits.MessageBytes)", errTooLarge, l.MessageBytes)
 }
 
+// stalled returns the error for a write that took longer than WriteTimeout.
+func (l *Limits) stalled() error {
+	return fmt.Errorf("the peer did not read its output within %v (Limits.WriteTimeout)", l.WriteTimeout)
+}
+
 type limitsKey struct{}
 
 func withLimits(ctx context.Context, l *Limits) context.Context {

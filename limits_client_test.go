@@ -167,7 +167,7 @@ func (c limitsClosing) Close() error {
 }
 
 func TestClientWaitsForASlowReaderUntilItsWriteTimeout(t *testing.T) {
-	eachOf(t, []string{mcp.TransportStdio, mcp.TransportWebSocket}, func(t *testing.T, w wire) {
+	eachOf(t, append([]string{mcp.TransportStdio}, httpWires...), func(t *testing.T, w wire) {
 		s, delay := scriptServer(t, nil), new(atomic.Int64)
 		open, hangUp := context.WithCancel(t.Context())
 		defer hangUp()
@@ -192,7 +192,9 @@ func TestClientWaitsForASlowReaderUntilItsWriteTimeout(t *testing.T) {
 		if w.transport != mcp.TransportStdio {
 			client := serveHTTP(t, s.HTTPHandler(nil))
 			sockets := client.Transport.(*http.Transport)
-			dial, sockets.DialContext, inner = sockets.DialContext, slowly, w.url(client)
+			forced := w.url(client)
+			forced.Transport = w.transport // a fallback would close a connection
+			dial, sockets.DialContext, inner = sockets.DialContext, slowly, forced
 		}
 		c := w.dial(t, limitsDialer(func(ctx context.Context) (mcp.Conn, error) {
 			conn, err := inner.Dial(ctx)

@@ -187,7 +187,8 @@ func TestAStalledReaderHoldsBoundedOutputAndIsDroppedAloneOnEveryTransport(t *te
 	for _, stall := range []time.Duration{patience - time.Millisecond, time.Minute} {
 		t.Run(stall.String(), func(t *testing.T) {
 			eachWire(t, func(t *testing.T, w wire) {
-				s := clientShop(t, &mcp.ServerOptions{Limits: mcp.Limits{QueuedBytes: queue, KeepAlive: time.Hour}}, nil)
+				var log syncLog
+				s := clientShop(t, &mcp.ServerOptions{Logger: log.logger(), Limits: mcp.Limits{QueuedBytes: queue, KeepAlive: time.Hour}}, nil)
 				var sent, heard atomic.Int32
 				start, took := time.Now(), make(chan time.Duration, 1)
 				stalling, wake := context.WithTimeout(t.Context(), stall)
@@ -228,6 +229,8 @@ func TestAStalledReaderHoldsBoundedOutputAndIsDroppedAloneOnEveryTransport(t *te
 						clientWantIs(t, err, mcp.ErrInterrupted, true)
 					}
 					equal(t, heard.Load() < reports, true)
+					synctest.Wait()
+					hasAll(t, log.String(), "30s (Limits.WriteTimeout)")
 				}
 				must(t, clientTry(t, healthy, "hello"))
 			})
@@ -326,6 +329,6 @@ func TestAnOpenAPIDocumentIsReadAtItsLimitAndNoLarger(t *testing.T) {
 		_, err := mcp.OpenAPI([]byte(document), opts)
 		must(t, err)
 		_, err = mcp.OpenAPI([]byte(document+"\n"), opts)
-		wantError(t, err, "OpenAPIOptions.MaxDocumentBytes")
+		wantError(t, err, "OpenAPIOptions.MaxDocumentBytes", fmt.Sprint(len(document)))
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"os"
 	"sync"
 	"time"
 )
@@ -50,7 +51,12 @@ func (s *sseWriter) write(events []byte) error {
 	}
 	if s.err == nil {
 		s.setDeadline(time.Time{}) // HTTP/2 enforces it even between writes
-	} else if s.hangUp != nil {
+		return nil
+	}
+	if errors.Is(s.err, os.ErrDeadlineExceeded) {
+		s.server.log.Debug("connection lost", "error", s.server.limits.stalled())
+	}
+	if s.hangUp != nil {
 		s.hangUp()
 	}
 	return s.err

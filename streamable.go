@@ -241,7 +241,7 @@ func (p *post) finish(reply []byte, status int, hadRequest bool) {
 	case p.events.opened || status == http.StatusOK && !accepts(p.r, mimeJSON) && accepts(p.r, mimeEvents):
 		_ = p.events.send(reply)
 	default:
-		if p.lifted || len(reply) > 4<<10 { // less waits in buffers, not in this goroutine
+		if p.lifted || len(reply) > httpBuffered {
 			p.events.setDeadline(time.Now().Add(p.handler.server.limits.WriteTimeout))
 		}
 		writeJSON(p.events.w, status, reply)
