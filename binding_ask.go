@@ -164,7 +164,7 @@ func completeConversation(messages []SampleMessage) error {
 		case m.Role != "user" && m.Role != "assistant":
 			return fmt.Errorf(`Messages[%d].Role is %q, not "user" or "assistant"`, i, m.Role)
 		case !slices.Equal(results, due) || due != nil && len(m.Content) != len(due):
-			return fmt.Errorf("Messages[%d] must hold tool results for exactly the uses before it, %q, and then nothing else", i, due)
+			return fmt.Errorf("Messages[%d].Content must hold tool results for exactly the uses before it, %q, and then nothing else", i, due)
 		}
 		due = uses
 	}

@@ -225,12 +225,12 @@ func TestSamplingMessagesAreWellFormed(t *testing.T) {
 	hi, result := mcp.Text("hi"), mcp.Content{Type: "tool_result", ToolUseID: "1"}
 	use := mcp.SampleMessage{Role: "assistant", Content: []mcp.Content{{Type: "tool_use", ID: "1", Name: "t"}}}
 	for want, messages := range map[string][]mcp.SampleMessage{
-		`"role":"user"`:    {{Content: []mcp.Content{hi}}},
-		`"toolUseId":"1"`:  {use, {Content: []mcp.Content{result}}},
-		"Messages[0].Role": {{Role: "system", Content: []mcp.Content{hi}}},
-		"Messages[0] must": {{Content: []mcp.Content{result}}},
-		"Messages[1] must": {use, {Content: []mcp.Content{result, hi}}},
-		"have no results":  {use},
+		`"role":"user"`:       {{Content: []mcp.Content{hi}}},
+		`"toolUseId":"1"`:     {use, {Content: []mcp.Content{result}}},
+		"Messages[0].Role":    {{Role: "system", Content: []mcp.Content{hi}}},
+		"Messages[0].Content": {{Content: []mcp.Content{result}}},
+		"Messages[1].Content": {use, {Content: []mcp.Content{result, hi}}},
+		"have no results":     {use},
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newServer(t, "s", nil)

@@ -6,6 +6,8 @@
 //	gosdk http      (at /session and /stateless, since a handler has one era)
 package main
 
+//lint:file-ignore SA1019 Logging is deprecated but still in every revision, so it is checked.
+
 import (
 	"context"
 	"crypto/rand"
