@@ -8,7 +8,6 @@ import (
 	"runtime"
 	"runtime/pprof"
 	"strings"
-	"syscall"
 )
 
 type usage struct {
@@ -26,10 +25,11 @@ func measure() usage {
 	runtime.GC() // empties the pools
 	var memory runtime.MemStats
 	runtime.ReadMemStats(&memory)
-	var self syscall.Rusage
-	check(syscall.Getrusage(syscall.RUSAGE_SELF, &self))
+	var peakKiB float64 // not from getrusage, whose peak is inherited from the parent
+	_, line, _ := strings.Cut(string(must(os.ReadFile("/proc/self/status"))), "VmHWM:")
+	must(fmt.Sscan(line, &peakKiB))
 	u := usage{
-		Heap: float64(memory.HeapAlloc) / 1e6, PeakRSS: float64(self.Maxrss) * 1024 / 1e6,
+		Heap: float64(memory.HeapAlloc) / 1e6, PeakRSS: peakKiB * 1024 / 1e6,
 		Goroutines: runtime.NumGoroutine(), Descriptors: len(must(os.ReadDir("/proc/self/fd"))),
 	}
 	if u.Goroutines < 200 { // few enough to be a leak, and cheap to list
