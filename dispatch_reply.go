@@ -22,6 +22,12 @@ func (c *call) appendReply(dst []byte, result any) ([]byte, error) {
 		frame.ttl, frame.scope = p.hint.wire()
 		frame.meta = p.meta
 		dst = frame.close(p.appendFields(dst))
+	} else if r, ok := result.(*ToolResult); ok && frame.keeps(r) {
+		var err error
+		if dst, frame.meta, err = r.appendFields(dst); err != nil {
+			return nil, resultError{err}
+		}
+		dst = frame.close(dst)
 	} else {
 		scratch := newBuffer()
 		defer scratch.free()
@@ -46,7 +52,8 @@ func encodeResult(scratch *buffer, result any) (encoded []byte, err error) {
 	case ToolResult:
 		return encodeResult(scratch, &r)
 	case *ToolResult:
-		scratch.b, err = r.appendJSON(scratch.b)
+		fields, meta, err := r.appendFields(scratch.b)
+		scratch.b = append(jsonAppendMember(fields, "_meta", meta), '}')
 		return scratch.b, err
 	case json.RawMessage:
 		encoded, err = jsonValue(r)

@@ -37,7 +37,7 @@ func (f *resultFrame) appendResult(dst, result []byte) []byte {
 		case "cacheScope":
 			f.scope, value = value, nil
 		case "structuredContent":
-			if !r.stateless() && (f.wrap || !jsonIs(value, '{')) {
+			if f.wraps(value) {
 				value = jsonSet(nil, "result", value)
 			}
 		case "content":
@@ -54,6 +54,16 @@ func (f *resultFrame) appendResult(dst, result []byte) []byte {
 	return f.close(dst)
 }
 
+// wraps reports whether structured content must be put inside an object.
+func (f *resultFrame) wraps(structured []byte) bool {
+	return !f.revision.stateless() && len(structured) > 0 && (f.wrap || !jsonIs(structured, '{'))
+}
+
+// keeps reports whether appendResult would leave the fields of r as they are.
+func (f *resultFrame) keeps(r *ToolResult) bool {
+	return f.revision.hasLinks() && !f.wraps(r.StructuredContent)
+}
+
 // close ends a result whose own fields are in dst.
 func (f *resultFrame) close(dst []byte) []byte {
 	if !jsonIs(f.meta, '{') {
@@ -63,10 +73,10 @@ func (f *resultFrame) close(dst []byte) []byte {
 		return append(jsonAppendMember(dst, "_meta", f.meta), '}')
 	}
 	if f.resultType == nil {
-		f.resultType = []byte(`"complete"`)
+		dst = append(jsonAppendComma(dst), `"resultType":"complete"`...)
 	}
 	dst = jsonAppendMember(dst, "resultType", f.resultType)
-	if cacheable(f.method) && string(f.resultType) == `"complete"` {
+	if cacheable(f.method) && (f.resultType == nil || string(f.resultType) == `"complete"`) {
 		if len(f.ttl) == 0 || f.ttl[0]-'0' > 9 {
 			f.ttl = []byte("0")
 		}

@@ -106,26 +106,39 @@ func (r *ToolResult) Text() string {
 	return strings.Join(texts, "\n")
 }
 
-func (r *ToolResult) appendJSON(dst []byte) ([]byte, error) {
+// textResult returns a result of one block of text, in one allocation.
+func textResult(text string, structured []byte) *ToolResult {
+	both := new(struct {
+		result ToolResult
+		block  [1]Content
+	})
+	both.block[0].Type, both.block[0].Text = "text", text
+	both.result.Content, both.result.StructuredContent = both.block[:], structured
+	return &both.result
+}
+
+// appendFields opens the result's object, and returns its _meta apart.
+func (r *ToolResult) appendFields(dst []byte) (_, meta []byte, err error) {
 	structured, err := jsonValue(r.StructuredContent)
 	if err != nil {
-		return nil, fmt.Errorf("StructuredContent: %w", err)
+		return nil, nil, fmt.Errorf("StructuredContent: %w", err)
 	}
-	meta, err := jsonValue(r.Meta)
-	if err != nil {
-		return nil, fmt.Errorf("the result's Meta: %w", err)
+	if meta, err = jsonValue(r.Meta); err != nil {
+		return nil, nil, fmt.Errorf("the result's Meta: %w", err)
 	}
 	dst = append(dst, `{"content":[`...)
 	for i := range r.Content {
 		if dst, err = r.Content[i].appendJSON(jsonAppendComma(dst)); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
-	dst = jsonAppendMember(append(dst, ']'), "structuredContent", structured)
+	if dst = append(dst, ']'); structured != nil {
+		dst = append(append(dst, `,"structuredContent":`...), structured...)
+	}
 	if r.IsError {
 		dst = append(dst, `,"isError":true`...)
 	}
-	return append(jsonAppendMember(dst, "_meta", meta), '}'), nil
+	return dst, meta, nil
 }
 
 // ResourceContents is the data at one URI: binary if Blob is not nil, else text.

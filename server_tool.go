@@ -136,9 +136,9 @@ func (h *toolHandler) toolResult(out reflect.Value) (*ToolResult, error) {
 			return &ToolResult{}, nil
 		}
 		if isText(out.Type()) && !h.structured {
-			return &ToolResult{Content: []Content{Text(out.String())}}, nil
+			return textResult(out.String(), nil), nil
 		}
 	}
 	value, err := encodeValue(h.enc, out)
-	return &ToolResult{Content: []Content{Text(string(value))}, StructuredContent: value}, err
+	return textResult(string(value), value), err
 }
