@@ -37,7 +37,8 @@ var (
 //
 // The key names the question within the call. T is a struct of strings,
 // numbers, booleans and slices with an enum, tagged as for [AddTool], or one
-// such value. A refusal is [ErrDeclined] or [ErrCancelled].
+// such value, which the form calls "value". A refusal is [ErrDeclined] or
+// [ErrCancelled].
 //
 // An answer is whatever the client sends, even unasked: it is validated, and it
 // is not authorization.
