@@ -88,6 +88,18 @@ func (p *yamlParser) fail(format string, args ...any) {
 	p.pos = len(p.src)
 }
 
+// yamlNoBreak is what a space often becomes when it is copied from a web page.
+// To YAML it is a letter.
+const yamlNoBreak = "\u00a0"
+
+// blameNoBreak fails if there is a no-break space between start and here.
+func (p *yamlParser) blameNoBreak(start int) {
+	if i := strings.Index(p.src[start:p.pos], yamlNoBreak); i >= 0 {
+		p.pos = start + i
+		p.fail("a no-break space (U+00A0) is not a space in YAML: replace it, or quote the text")
+	}
+}
+
 func (p *yamlParser) line(pos int) int { return 1 + strings.Count(p.src[:pos], "\n") }
 
 // at returns the byte i places ahead, or 0 outside the input.
@@ -210,7 +222,13 @@ func (p *yamlParser) block(parent int, compact, value bool) *yamlNode {
 		}
 		start := p.pos
 		n := p.finish(props, p.content(parent, false))
+		if n.kind == 0 && strings.HasPrefix(n.text, "-"+yamlNoBreak) {
+			p.blameNoBreak(start)
+		}
 		if _, first := p.next(); !first {
+			if n.kind == 0 {
+				p.blameNoBreak(start)
+			}
 			p.fail("unexpected %q after the value that starts on line %d: check its quotes and the indentation", p.at(0), p.line(start))
 		}
 		return n
@@ -278,6 +296,8 @@ func (p *yamlParser) mapping(indent int) *yamlNode {
 			}
 			p.add(&m, start, key, p.block(indent, false, true))
 		default:
+			p.restOfLine()
+			p.blameNoBreak(start)
 			p.fail(`expected "key: value"`)
 		}
 	}
@@ -315,6 +335,9 @@ func (m *yamlMapping) close() *yamlNode {
 
 // add puts the entry that began at start into m. A key is its text as written.
 func (p *yamlParser) add(m *yamlMapping, start int, key, value *yamlNode) {
+	if key.kind == 0 && (strings.HasPrefix(strings.TrimPrefix(key.text, "-"), yamlNoBreak) || strings.Contains(key.text, ":"+yamlNoBreak)) {
+		p.blameNoBreak(start)
+	}
 	switch {
 	case !key.scalar():
 		p.pos = start
