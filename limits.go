@@ -104,13 +104,15 @@ func orEmpty[T any](list []T) []T {
 }
 
 // clip shortens a peer's text for an error or a log record.
-func clip(text string) string {
-	n := 200
+func clip(text string) string { return clipTo(text, 200) }
+
+// clipTo shortens text, which need not be UTF-8, to about n bytes.
+func clipTo[T string | []byte](text T, n int) string {
 	if len(text) <= n {
-		return text
+		return string(text)
 	}
 	for n > 0 && !utf8.RuneStart(text[n]) {
 		n--
 	}
-	return text[:n] + "…"
+	return string(text[:n]) + "…"
 }

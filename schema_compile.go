@@ -151,7 +151,7 @@ func (c *schemaCompiler) fail(i int, format string, args ...any) {
 // is reports whether a keyword's value has the right type, and fails if not.
 func (c *schemaCompiler) is(i int, kind schemaKind) bool {
 	if c.kind(i)&kind == 0 {
-		c.fail(i, "expected %v, got %s", kind, schemaClip(c.raw(i), 40))
+		c.fail(i, "expected %v, got %s", kind, clipTo(c.raw(i), 40))
 	}
 	return c.err == nil
 }
@@ -346,7 +346,7 @@ func (c *schemaCompiler) types(v int) (kinds schemaKind) {
 		kinds = schemaKindOf(c.text(v))
 	}
 	if kinds == 0 {
-		c.fail(v, "unknown type %s", schemaClip(c.raw(v), 40))
+		c.fail(v, "unknown type %s", clipTo(c.raw(v), 40))
 	}
 	return kinds
 }
@@ -382,7 +382,7 @@ func (c *schemaCompiler) natural(v int) int32 {
 	}
 	n := schemaParseNumber(c.raw(v))
 	if n.sign < 0 {
-		c.fail(v, "expected at least 0, got %s", schemaClip(c.raw(v), 40))
+		c.fail(v, "expected at least 0, got %s", clipTo(c.raw(v), 40))
 	}
 	if u, ok := n.magnitude(); ok && u < math.MaxInt32 {
 		return int32(u)

@@ -163,7 +163,7 @@ func (r *schemaRun) delegate(value []byte, i int, v reflect.Value) bool {
 	}
 	// The value is copied because a careless UnmarshalJSON might keep it.
 	err := json.Unmarshal(bytes.Clone(value), v.Addr().Interface())
-	return err == nil || r.fail(i, "%s", schemaClip([]byte(err.Error()), 200))
+	return err == nil || r.fail(i, "%s", clipTo([]byte(err.Error()), 200))
 }
 
 func (r *schemaRun) storeInteger(text []byte, i int, v reflect.Value) bool {
@@ -257,7 +257,7 @@ func (r *schemaRun) storeMap(p *schemaPlan, i int, v reflect.Value) bool {
 		}
 		before := v.Len()
 		if v.SetMapIndex(key, value); v.Len() == before {
-			return r.fail(i, "key %s repeats another in a different spelling", schemaClip(r.raw(member-1), 40))
+			return r.fail(i, "key %s repeats another in a different spelling", clipTo(r.raw(member-1), 40))
 		}
 	}
 	return true
@@ -268,7 +268,7 @@ func (r *schemaRun) storeKey(p *schemaPlan, i int, key reflect.Value) bool {
 	switch {
 	case p.textKeys:
 		err := key.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText([]byte(text))
-		return err == nil || r.fail(i, "%s", schemaClip([]byte(err.Error()), 200))
+		return err == nil || r.fail(i, "%s", clipTo([]byte(err.Error()), 200))
 	case key.Kind() == reflect.String:
 		key.SetString(text)
 		return true

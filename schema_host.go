@@ -239,7 +239,7 @@ func schemaHeaders(published []byte) (headers []schemaHeader, err error) {
 			problem = "must be on a string, integer or boolean"
 		}
 		if problem != "" {
-			err = fmt.Errorf("schema: %s%s %s", r.where(v), schemaClip(r.raw(v), 80), problem)
+			err = fmt.Errorf("schema: %s%s %s", r.where(v), clipTo(r.raw(v), 80), problem)
 			return
 		}
 		for ; i != 0; i = parents[i] {

@@ -102,7 +102,7 @@ func (r *schemaRun) checkUnion(union []*schema, i int, exclusive bool) bool {
 			wanted = append(wanted, text)
 		}
 	}
-	return r.expected(i, "a match for one of", len(union), "alternatives ("+schemaClip([]byte(strings.Join(wanted, " | ")), 300)+")")
+	return r.expected(i, "a match for one of", len(union), "alternatives ("+clipTo([]byte(strings.Join(wanted, " | ")), 300)+")")
 }
 
 // resolved returns what s refers to, if it says nothing about keys or values itself.
@@ -200,7 +200,7 @@ func (r *schemaRun) checkKeys(s *schema, i int) bool {
 	if s.names != nil {
 		for v := range r.children(i) {
 			if !r.try(s.names, v-1) {
-				r.fail(i, "key %q is not allowed", schemaClip(r.text(v-1), 40))
+				r.fail(i, "key %q is not allowed", clipTo(r.text(v-1), 40))
 				return r.check(s.names, v-1)
 			}
 		}
@@ -223,7 +223,7 @@ func (r *schemaRun) checkRest(rest *schema, i, first int) bool {
 			continue
 		}
 		if rest.types == 0 && r.kind(i) == schemaObject {
-			return r.fail(i, "unknown key %q", schemaClip(r.text(v-1), 40))
+			return r.fail(i, "unknown key %q", clipTo(r.text(v-1), 40))
 		}
 		if !r.checkChild(rest, v) {
 			return false

@@ -35,7 +35,7 @@ func (c *schemaCompiler) identify(s *schema, i int) (onlyRef bool) {
 	if v := c.member(i, "$schema"); v != 0 {
 		_, dialect, _ := strings.Cut(strings.TrimSuffix(c.string(v), "#"), "://")
 		if draft7 = dialect == "json-schema.org/draft-07/schema"; !draft7 && dialect != "json-schema.org/draft/2020-12/schema" {
-			c.fail(v, "unsupported dialect %s: use 2020-12 or draft-07", schemaClip(c.raw(v), 200))
+			c.fail(v, "unsupported dialect %s: use 2020-12 or draft-07", clipTo(c.raw(v), 200))
 		}
 		if i == 0 {
 			in.draft7 = draft7
@@ -58,7 +58,7 @@ func (c *schemaCompiler) identify(s *schema, i int) (onlyRef bool) {
 
 func schemaDefine[T comparable](c *schemaCompiler, names *map[string]T, name string, value T, at int) {
 	if old, taken := (*names)[name]; taken && old != value {
-		c.fail(at, "%s is defined twice", schemaClip(c.raw(at), 200))
+		c.fail(at, "%s is defined twice", clipTo(c.raw(at), 200))
 	}
 	if *names == nil {
 		*names = map[string]T{}
@@ -70,7 +70,7 @@ func schemaDefine[T comparable](c *schemaCompiler, names *map[string]T, name str
 func (c *schemaCompiler) locate(in *schemaResource, v int) (uri *url.URL, fragment string) {
 	uri, err := url.Parse(c.string(v))
 	if err != nil {
-		c.fail(v, "%s is not a URI reference", schemaClip(c.raw(v), 200))
+		c.fail(v, "%s is not a URI reference", clipTo(c.raw(v), 200))
 		return nil, ""
 	}
 	fragment, uri.Fragment = uri.Fragment, ""
@@ -92,7 +92,7 @@ func (c *schemaCompiler) resolve(ref schemaRef) {
 	}
 	if text := c.string(ref.at); text != "" && text[0] != '#' {
 		if in = c.resources[uri.String()]; in == nil {
-			c.fail(ref.at, "external reference %s is not fetched: put it under $defs", schemaClip([]byte(strings.TrimPrefix(uri.String(), schemaDefaultBase)), 200))
+			c.fail(ref.at, "external reference %s is not fetched: put it under $defs", clipTo([]byte(strings.TrimPrefix(uri.String(), schemaDefaultBase)), 200))
 			return
 		}
 	}
@@ -102,7 +102,7 @@ func (c *schemaCompiler) resolve(ref schemaRef) {
 	}
 	switch logic := ref.from.logic(); {
 	case target == nil:
-		c.fail(ref.at, "reference %s points to nothing", schemaClip(c.raw(ref.at), 200))
+		c.fail(ref.at, "reference %s points to nothing", clipTo(c.raw(ref.at), 200))
 	case c.string(ref.at-1) == "$ref":
 		logic.ref = target
 	case in.dynamic[fragment] != nil:

@@ -45,7 +45,7 @@ func (f *schemaField) readTag() error {
 		key, after, _ := strings.Cut(rest, ":")
 		value, err := strconv.QuotedPrefix(after)
 		if err != nil || value[0] != '"' || key == "" || strings.ContainsFunc(key, func(r rune) bool { return r <= ' ' || r == '"' || r == ',' || r == ';' }) {
-			return fmt.Errorf(`malformed tag at %#q: write key:"value" between spaces, and double each backslash`, schemaClip([]byte(rest), 60))
+			return fmt.Errorf(`malformed tag at %#q: write key:"value" between spaces, and double each backslash`, clipTo(rest, 60))
 		}
 		if slices.Contains(keys, key) {
 			return fmt.Errorf("tag %s is repeated", key)

@@ -13,7 +13,6 @@ import (
 	"strconv"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 )
 
 // A schemaKind is a set of JSON types. A value has exactly one bit.
@@ -172,7 +171,7 @@ func (t *schemaTape) repeated(object int) error {
 	slices.SortFunc(t.keys, bytes.Compare)
 	for j := 1; j < len(t.keys); j++ {
 		if bytes.Equal(t.keys[j-1], t.keys[j]) {
-			return fmt.Errorf("%skey %q is repeated", t.where(object), schemaClip(t.keys[j], 40))
+			return fmt.Errorf("%skey %q is repeated", t.where(object), clipTo(t.keys[j], 40))
 		}
 	}
 	return nil
@@ -251,7 +250,7 @@ func (t *schemaTape) where(target int) string {
 			path = fmt.Appendf(path, "[%d]", n)
 			continue
 		}
-		key := schemaClip(t.text(i-1), 40)
+		key := clipTo(t.text(i-1), 40)
 		if key == "" || strings.ContainsFunc(key, func(r rune) bool { return !unicode.IsPrint(r) || strings.ContainsRune(` .["`, r) }) {
 			key = strconv.Quote(key)
 		}
@@ -261,7 +260,7 @@ func (t *schemaTape) where(target int) string {
 		return ""
 	}
 	if len(path) > 160 {
-		return schemaClip(path, 60) + strings.ToValidUTF8(string(path[len(path)-80:]), "") + ": "
+		return clipTo(path, 60) + strings.ToValidUTF8(string(path[len(path)-80:]), "") + ": "
 	}
 	return string(path) + ": "
 }
@@ -298,17 +297,6 @@ func (t *schemaTape) canonical(dst []byte, i int) []byte {
 		return append(dst, '}')
 	}
 	return append(dst, t.raw(i)...)
-}
-
-// schemaClip shortens text to about limit bytes for a message.
-func schemaClip(text []byte, limit int) string {
-	if len(text) <= limit {
-		return string(text)
-	}
-	for !utf8.RuneStart(text[limit]) {
-		limit--
-	}
-	return string(text[:limit]) + "…"
 }
 
 // A schemaIndex numbers the names of an object's properties.

@@ -210,6 +210,7 @@ func TestSchemaRefusesBadTypesAndTags(t *testing.T) {
 func FuzzSchemaTag(f *testing.F) {
 	f.Add(`json:"v,omitempty" enum:"1,2" default:"[1]" minItems:"1"`)
 	f.Add(`pattern:"^\\u0041" default:"A" json:",string"`)
+	f.Add(strings.Repeat("\x84", 61)) // no byte starts a character
 	f.Fuzz(func(t *testing.T, tag string) {
 		for _, typ := range []reflect.Type{schemaTestField[[]int](tag), schemaTestField[*string](tag), schemaTestField[any](tag)} {
 			if d, err := newSchemaDecoder(typ, nil, schemaOptions{}); err == nil && !json.Valid(d.published) {

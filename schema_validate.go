@@ -119,7 +119,7 @@ func (r *schemaRun) expected(i int, want ...any) bool {
 	if r.done() {
 		return false
 	}
-	got := schemaClip(r.raw(i), 40)
+	got := clipTo(r.raw(i), 40)
 	if r.kind(i)&(schemaObject|schemaArray) != 0 {
 		got = "an " + r.kind(i).String()
 	}
@@ -128,12 +128,12 @@ func (r *schemaRun) expected(i int, want ...any) bool {
 
 func (e *schemaEnum) String() string {
 	if len(e.values) == 1 {
-		return schemaClip(e.text, 200)
+		return clipTo(e.text, 200)
 	}
-	return "one of [" + schemaClip(e.text, 200) + "]"
+	return "one of [" + clipTo(e.text, 200) + "]"
 }
 
-func (b *schemaBound) String() string { return b.relation + " " + schemaClip(b.text, 40) }
+func (b *schemaBound) String() string { return b.relation + " " + clipTo(b.text, 40) }
 
 func (r *schemaRun) check(s *schema, i int) bool {
 	if r.work--; r.depth >= schemaMaxDepth {
@@ -246,7 +246,7 @@ func (r *schemaRun) checkString(s *schema, i int) bool {
 	}
 	if s.pattern != nil {
 		if r.work -= len(text); !s.pattern.Match(text) {
-			return r.expected(i, "a match for", schemaClip([]byte(s.pattern.source), 200))
+			return r.expected(i, "a match for", clipTo(s.pattern.source, 200))
 		}
 	}
 	return true
@@ -343,14 +343,14 @@ func (r *schemaRun) checkUndeclared(s *schema, object, v int, matched bool) bool
 	for _, p := range s.patterned {
 		valid = append(valid, "/"+p.pattern.source+"/")
 	}
-	hint := " (valid keys: " + schemaClip([]byte(strings.Join(valid, ", ")), 400) + ")"
+	hint := " (valid keys: " + clipTo([]byte(strings.Join(valid, ", ")), 400) + ")"
 	if valid == nil {
 		hint = " (no keys are allowed)"
 	}
 	if slices.ContainsFunc(r.problems, func(p string) bool { return strings.HasSuffix(p, hint) }) {
 		hint = ""
 	}
-	return r.fail(object, "unknown key %q%s", schemaClip(key, 40), hint)
+	return r.fail(object, "unknown key %q%s", clipTo(key, 40), hint)
 }
 
 // present reports which of the properties of s the object at i has.
@@ -375,7 +375,7 @@ func (r *schemaRun) missing(s *schema, i int) bool {
 			if p.schema != nil && p.schema.admits != schemaAnyKind {
 				hint = " (" + p.schema.admits.String() + ")"
 			}
-			r.fail(i, "missing required key %q%s", schemaClip([]byte(s.index.names[n]), 80), hint)
+			r.fail(i, "missing required key %q%s", clipTo([]byte(s.index.names[n]), 80), hint)
 		}
 	}
 	return false
