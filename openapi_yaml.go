@@ -288,7 +288,7 @@ func (p *yamlParser) mapping(indent int) *yamlNode {
 				p.add(&m, start, key, &yamlNode{literal: "null"})
 			}
 		case p.keyAhead():
-			key := p.inline(indent, false)
+			key := p.key(indent, false)
 			if p.skipSpaces(); p.at(0) == ':' {
 				p.pos++
 			} else {
@@ -335,9 +335,6 @@ func (m *yamlMapping) close() *yamlNode {
 
 // add puts the entry that began at start into m. A key is its text as written.
 func (p *yamlParser) add(m *yamlMapping, start int, key, value *yamlNode) {
-	if key.kind == 0 && (strings.HasPrefix(strings.TrimPrefix(key.text, "-"), yamlNoBreak) || strings.Contains(key.text, ":"+yamlNoBreak)) {
-		p.blameNoBreak(start)
-	}
 	switch {
 	case !key.scalar():
 		p.pos = start
@@ -357,6 +354,16 @@ func (p *yamlParser) add(m *yamlMapping, start int, key, value *yamlNode) {
 		p.pos = start
 		p.fail("the key %q is repeated", key.text)
 	}
+}
+
+// key reads a node that is a key or, inside brackets, may be one.
+func (p *yamlParser) key(parent int, flow bool) *yamlNode {
+	start := p.pos
+	key := p.inline(parent, flow)
+	if key.kind == 0 && (strings.HasPrefix(strings.TrimPrefix(key.text, "-"), yamlNoBreak) || strings.Contains(key.text, ":"+yamlNoBreak)) {
+		p.blameNoBreak(start)
+	}
+	return key
 }
 
 // inline reads a key, or any node inside brackets.
@@ -404,7 +411,7 @@ func (p *yamlParser) flow(kind byte) *yamlNode {
 			p.pos++
 			p.skip()
 		}
-		key, value := p.inline(-1, true), &yamlNode{literal: "null"}
+		key, value := p.key(-1, true), &yamlNode{literal: "null"}
 		p.skip()
 		pair := p.at(0) == ':'
 		if pair {

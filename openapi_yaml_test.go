@@ -76,6 +76,8 @@ func TestYAMLRefusesWithTheLine(t *testing.T) {
 		"a:\n  -\u00a0b":            "line 2: a no-break space",
 		"a:\n  -\u00a0b: 1":         "line 2: a no-break space",
 		"a: {b:\u00a01}":            "line 1: a no-break space",
+		"a:\n\u00a0 b: c\n  d: e":   "line 2: a no-break space",
+		"-\u00a0{a: b, c: d}":       "line 1: a no-break space",
 		"a: `b`":                    "line 1: a value cannot start",
 		"a: 1\nb: caf\xe9":          "line 2: the text is not UTF-8",
 		"a\x00:\x00":                "line 1: the text is not UTF-8",
