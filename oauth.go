@@ -241,8 +241,15 @@ func (t *oauthTransport) startRenewal(ctx context.Context, challenge oauthChalle
 	refused := t.current.AccessToken
 	go func() {
 		defer cancel()
-		if r.grant, r.err = t.client.obtain(ctx, refused, challenge); r.err != nil {
-			r.err = oauthFailure{r.err}
+		err := protect(func() (err error) {
+			r.grant, err = t.client.obtain(ctx, refused, challenge)
+			return err
+		})
+		if p, ok := errorAs[*panicError](err); ok {
+			err = fmt.Errorf("a function in OAuthOptions panicked: %v", p.value)
+		}
+		if err != nil {
+			r.err = oauthFailure{err}
 		}
 		t.mu.Lock()
 		defer t.mu.Unlock()

@@ -305,3 +305,26 @@ func TestOAuthSignsClientAssertions(t *testing.T) {
 		}
 	}
 }
+
+// oauthPanickingStore is a TokenStore whose Load panics.
+type oauthPanickingStore struct{ mcp.TokenStore }
+
+func (oauthPanickingStore) Load(context.Context, string) ([]byte, error) { panic("no keyring") }
+
+func TestOAuthSurvivesAPanicInTheProgramsFunctions(t *testing.T) {
+	f := newOAuthFake(t)
+	opts, broken := f.options(), true
+	opts.Authorize = func(ctx context.Context, authURL string) (*url.URL, error) {
+		if broken {
+			panic("no browser")
+		}
+		return f.authorize(ctx, authURL)
+	}
+	c := f.client(opts)
+	f.fail(c, "", "panicked", "no browser")
+	broken = false
+	f.succeed(c, "")
+
+	opts.Store = oauthPanickingStore{}
+	f.fail(f.client(opts), "", "panicked", "no keyring")
+}
