@@ -260,9 +260,8 @@ func remember(ctx context.Context, key string, dst any, fn func() (any, error)) 
 
 // marshalsItself reports whether t both encodes and decodes by its own methods.
 func marshalsItself(t reflect.Type) bool {
-	p := reflect.PointerTo(t)
-	return p.Implements(reflect.TypeFor[json.Marshaler]()) && p.Implements(reflect.TypeFor[json.Unmarshaler]()) ||
-		p.Implements(reflect.TypeFor[encoding.TextMarshaler]()) && p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]())
+	return schemaHas[json.Marshaler](t) && schemaHas[json.Unmarshaler](t) ||
+		schemaHas[encoding.TextMarshaler](t) && schemaHas[encoding.TextUnmarshaler](t)
 }
 
 // checkLossless reports what a value of t could lose on its way through JSON.

@@ -108,7 +108,7 @@ func (cs *connServer) receive(m *message, o *origin) {
 	case m.isReply && (m.fault == nil || m.id != nil), m.fault == nil && m.id == nil && m.batch == nil:
 		cs.accept(m)
 	case m.fault != nil:
-		cs.logRefusal(m.fault)
+		cs.server.log.Info("message refused", "session", cs.id, "error", m.fault.Message)
 		refusal = m.refusal(cs.currentRevision())
 	case m.batch != nil:
 		refusal = cs.startBatch(m, o)

@@ -9,7 +9,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"log/slog"
 	"sync"
 	"sync/atomic"
 )
@@ -271,8 +270,4 @@ func (m *message) refusal(r revision) []byte {
 		return appendError(nil, r.unknownID(), m.fault)
 	}
 	return appendError(nil, m.id, m.fault)
-}
-
-func (s *session) logRefusal(err *Error) {
-	s.server.log.Log(context.Background(), slog.LevelInfo, "message refused", "session", s.id, "error", err.Message)
 }

@@ -112,7 +112,7 @@ var sharedHTTPTransport = sync.OnceValue(func() http.RoundTripper {
 })
 
 func newHTTPPeer(ctx context.Context, t *HTTPTransport, u *url.URL) *httpPeer {
-	p := &httpPeer{url: u, client: valueOf(t.HTTPClient), header: http.Header{}, limits: limitsFrom(ctx), inbox: make(chan received)}
+	p := &httpPeer{url: u, client: *withinOrigin(valueOf(t.HTTPClient), true), header: http.Header{}, limits: limitsFrom(ctx), inbox: make(chan received)}
 	for name, values := range t.Header {
 		p.header[http.CanonicalHeaderKey(name)] = values
 	}
@@ -122,17 +122,7 @@ func newHTTPPeer(ctx context.Context, t *HTTPTransport, u *url.URL) *httpPeer {
 	if t.HTTPClient == nil {
 		p.client.Transport = sharedHTTPTransport()
 	}
-	check := p.client.CheckRedirect
 	p.client.Timeout = 0
-	p.client.CheckRedirect = func(req *http.Request, via []*http.Request) error {
-		if !sameOrigin(req.URL, u) || req.Method != via[0].Method || len(via) > 10 {
-			return http.ErrUseLastResponse
-		}
-		if check != nil {
-			return check(req, via)
-		}
-		return nil
-	}
 	return p
 }
 

@@ -110,3 +110,19 @@ func originOf(u *url.URL) string {
 }
 
 func sameOrigin(a, b *url.URL) bool { return originOf(a) != "" && originOf(a) == originOf(b) }
+
+// withinOrigin returns a client that follows up to ten redirects, and none to
+// another origin or, with sameMethod, to another method.
+func withinOrigin(client http.Client, sameMethod bool) *http.Client {
+	check := client.CheckRedirect
+	client.CheckRedirect = func(req *http.Request, via []*http.Request) error {
+		if !sameOrigin(req.URL, via[0].URL) || sameMethod && req.Method != via[0].Method || len(via) > 10 {
+			return http.ErrUseLastResponse
+		}
+		if check != nil {
+			return check(req, via)
+		}
+		return nil
+	}
+	return &client
+}

@@ -244,6 +244,8 @@ func jsonSkip(b []byte, i int) int {
 // jsonIs reports whether value begins with c: '{', '[' or '"'.
 func jsonIs(value []byte, c byte) bool { return len(value) > 0 && value[0] == c }
 
+func jsonIsNumber(value []byte) bool { return len(value) > 0 && (value[0] == '-' || value[0]-'0' < 10) }
+
 // jsonAbsent reports whether value is missing or null.
 func jsonAbsent(value []byte) bool { return len(value) == 0 || value[0] == 'n' }
 

@@ -188,7 +188,7 @@ func (e *envelope) message() *message {
 
 // validID reports whether value can be an id or a progress token.
 func validID(value []byte) bool {
-	if len(value) == 0 || value[0] != '-' && value[0]-'0' > 9 {
+	if !jsonIsNumber(value) {
 		return jsonIs(value, '"')
 	}
 	_, fraction, _ := bytes.Cut(value, []byte("."))

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"time"
-	"unicode/utf8"
 )
 
 // Limits bounds what one peer can make a server or a client hold. A field that
@@ -55,21 +54,6 @@ func (l Limits) withDefaults() *Limits {
 	}
 }
 
-func positiveOr[T int | int64 | time.Duration](value, fallback T) T {
-	if value > 0 {
-		return value
-	}
-	return fallback
-}
-
-// valueOf returns what an options pointer points to, or the zero options.
-func valueOf[T any](p *T) (v T) {
-	if p != nil {
-		v = *p
-	}
-	return v
-}
-
 var errTooLarge = errors.New("message too large")
 
 // tooLarge returns the error for a message past MessageBytes.
@@ -93,26 +77,4 @@ func limitsFrom(ctx context.Context) *Limits {
 		return l
 	}
 	return Limits{}.withDefaults()
-}
-
-// orEmpty keeps a nil slice from being encoded as null.
-func orEmpty[T any](list []T) []T {
-	if list == nil {
-		return []T{}
-	}
-	return list
-}
-
-// clip shortens a peer's text for an error or a log record.
-func clip(text string) string { return clipTo(text, 200) }
-
-// clipTo shortens text, which need not be UTF-8, to about n bytes.
-func clipTo[T string | []byte](text T, n int) string {
-	if len(text) <= n {
-		return string(text)
-	}
-	for n > 0 && !utf8.RuneStart(text[n]) {
-		n--
-	}
-	return string(text[:n]) + "…"
 }

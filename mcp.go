@@ -106,6 +106,7 @@
 // The files are in layers, and references point down. In reading order, the
 // leaves, which know nothing of the protocol:
 //
+//	value.go                 defaults, lists, text
 //	task.go                  owning goroutines, waiting, recovering
 //	task_pool.go             running many jobs on few
 //	limits.go                what a peer may cost

@@ -153,17 +153,6 @@ func sessionTool(def []byte) []byte {
 	return def
 }
 
-// objectSchema writes a boolean schema as the object that means the same.
-func objectSchema(schema []byte) []byte {
-	switch string(schema) {
-	case "true":
-		return []byte(`{}`)
-	case "false":
-		return []byte(`{"not":{}}`)
-	}
-	return schema
-}
-
 // wrapSchema describes {"result": value}, or returns nil if a reference would
 // not survive the move.
 func wrapSchema(schema []byte) []byte {

@@ -55,7 +55,7 @@ func (c *oauthClient) discover(ctx context.Context, metadata string) (*oauthProv
 	}
 	urls := []string{metadata}
 	if metadata == "" {
-		root := originOf(c.server) + "/.well-known/oauth-protected-resource"
+		root := originOf(c.server) + wellKnownResource
 		urls = []string{root + strings.TrimSuffix(c.server.EscapedPath(), "/"), root}
 	}
 	resource, document, err := oauthFetch[oauthResource](ctx, c, urls)

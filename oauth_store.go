@@ -57,14 +57,7 @@ func (r *oauthRecord) covers(scope string) bool {
 
 // oauthUnion joins lists of scopes, in order and without repeats.
 func oauthUnion(scopes ...string) string {
-	var union []string
-	seen := map[string]bool{}
-	for scope := range strings.FieldsSeq(strings.Join(scopes, " ")) {
-		if !seen[scope] {
-			seen[scope], union = true, append(union, scope)
-		}
-	}
-	return strings.Join(union, " ")
+	return strings.Join(distinct(strings.Fields(strings.Join(scopes, " "))), " ")
 }
 
 func (c *oauthClient) key(p *oauthProvider) string {

@@ -179,7 +179,7 @@ func (api *openapiAPI) configure(root *openapiNode) (err error) {
 	}
 	header := http.Header{}
 	for name, values := range api.Header {
-		if !openapiIsToken(name) || strings.ContainsFunc(strings.Join(values, ""), openapiIsControl) {
+		if !isToken(name) || strings.ContainsFunc(strings.Join(values, ""), openapiIsControl) {
 			return fmt.Errorf("OpenAPIOptions.Header: %q has a character that is not allowed in its name or value, such as a line break", name)
 		}
 		for _, value := range values {
@@ -198,18 +198,7 @@ func (api *openapiAPI) configure(root *openapiNode) (err error) {
 	for _, cookie := range (&http.Request{Header: header}).Cookies() {
 		api.keys[openapiPlace("cookie", cookie.Name)] = true
 	}
-	client := *cmp.Or(api.HTTPClient, http.DefaultClient)
-	check := client.CheckRedirect
-	client.CheckRedirect = func(req *http.Request, via []*http.Request) error {
-		if !sameOrigin(req.URL, via[0].URL) || len(via) >= 10 {
-			return http.ErrUseLastResponse
-		}
-		if check != nil {
-			return check(req, via)
-		}
-		return nil
-	}
-	api.HTTPClient = &client
+	api.HTTPClient = withinOrigin(*cmp.Or(api.HTTPClient, http.DefaultClient), false)
 	return nil
 }
 
@@ -218,12 +207,6 @@ func openapiIsHTTP(u *url.URL) bool {
 }
 
 func openapiIsControl(r rune) bool { return r < ' ' && r != '\t' || r == 0x7f }
-
-func openapiIsToken(name string) bool {
-	return name != "" && !strings.ContainsFunc(name, func(r rune) bool {
-		return r > '~' || !uriUnreserved(byte(r)) && !strings.ContainsRune("!#$%&'*+^`|", r)
-	})
-}
 
 func openapiIsMethod(method string) bool {
 	return slices.Contains([]string{"GET", "PUT", "POST", "DELETE", "OPTIONS", "HEAD", "PATCH", "TRACE", "QUERY"}, method)

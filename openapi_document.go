@@ -100,14 +100,10 @@ func (n *openapiNode) is(word string) bool { return string(bytes.Trim(n.raw(), `
 
 // text returns a string's text, or a number as it is written.
 func (n *openapiNode) text() string {
-	if openapiIsNumber(n.raw()) {
+	if jsonIsNumber(n.raw()) {
 		return string(n.json)
 	}
 	return jsonString(n.raw())
-}
-
-func openapiIsNumber(value []byte) bool {
-	return len(value) > 0 && (value[0] == '-' || value[0]-'0' < 10)
 }
 
 // all returns the members of an object or the elements of an array. Of a

@@ -195,7 +195,7 @@ func openapiOfType(kind, description string) *openapiSchema {
 func openapiParameter(n *openapiNode) (*openapiArgument, error) {
 	a := &openapiArgument{key: n.get("name").text(), in: n.get("in").text()}
 	a.required = a.in == "path" || n.get("required").is("true")
-	if a.key == "" || a.in == "header" && !openapiIsToken(a.key) {
+	if a.key == "" || a.in == "header" && !isToken(a.key) {
 		return nil, errors.New("the name is not valid")
 	}
 	if err := a.readStyle(n, a.in); err != nil {
@@ -466,7 +466,7 @@ func (op *openapiOperation) readResponses(responses *openapiNode) (result *opena
 		uniform = uniform && s != nil && (result == nil || s.is(string(result.json)))
 		result = s
 	}
-	if op.accept = strings.Join(openapiUnique(accept), ", "); !uniform {
+	if op.accept = strings.Join(distinct(accept), ", "); !uniform {
 		return nil
 	}
 	return result

@@ -101,7 +101,7 @@ func openapiText(value []byte) string {
 	if jsonIs(value, '"') || jsonAbsent(value) {
 		return jsonString(value)
 	}
-	if openapiIsNumber(value) && bytes.ContainsAny(value, ".eE") && len(value) < 400 {
+	if jsonIsNumber(value) && bytes.ContainsAny(value, ".eE") && len(value) < 400 {
 		if point := schemaParseNumber(value).point; -400 < point && point < 400 {
 			if r, ok := new(big.Rat).SetString(string(value)); ok {
 				digits, _ := r.FloatPrec()

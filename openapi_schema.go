@@ -107,7 +107,7 @@ func (n *openapiNode) convert() *openapiSchema {
 func (s *openapiSchema) read(n, member *openapiNode) {
 	value, keep := member.json, false
 	number := bytes.Trim(value, `"`) // authors quote numbers
-	if !openapiIsNumber(number) || !json.Valid(number) {
+	if !jsonIsNumber(number) || !json.Valid(number) {
 		number = nil
 	}
 	switch member.key {
@@ -149,7 +149,7 @@ func (s *openapiSchema) read(n, member *openapiNode) {
 		for _, name := range member.all() {
 			s.required = append(s.required, name.text())
 		}
-		s.required = openapiUnique(s.required)
+		s.required = distinct(s.required)
 	case "items":
 		if jsonIs(value, '{') {
 			s.items = member
@@ -213,17 +213,6 @@ func (s *openapiSchema) read(n, member *openapiNode) {
 	}
 }
 
-// openapiUnique returns a copy of names in which only the first of each is left.
-func openapiUnique(names []string) (unique []string) {
-	seen := map[string]bool{}
-	for _, name := range names {
-		if !seen[name] {
-			seen[name], unique = true, append(unique, name)
-		}
-	}
-	return unique
-}
-
 // include merges part into s. Where both have a say, part wins.
 func (s *openapiSchema) include(part *openapiSchema) {
 	s.description, s.title, s.err = cmp.Or(part.description, s.description), cmp.Or(part.title, s.title), cmp.Or(s.err, part.err)
@@ -262,7 +251,7 @@ func (s *openapiSchema) include(part *openapiSchema) {
 			merged.properties[i] = &openapiNode{key: p.key, children: []*openapiNode{both}}
 		}
 	}
-	merged.required = openapiUnique(slices.Concat(s.required, part.required))
+	merged.required = distinct(slices.Concat(s.required, part.required))
 	merged.items, merged.extra = cmp.Or(part.items, s.items), cmp.Or(part.extra, s.extra)
 	if part.types != nil {
 		merged.types = part.types

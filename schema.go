@@ -162,14 +162,18 @@ func (w *schemaWriter) supplied(p *schemaPlan) ([]byte, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%v.JSONSchema: %w", p.t, err)
 	}
-	switch text := s.resource.document.text; string(text) {
+	return objectSchema(s.resource.document.text), nil
+}
+
+// objectSchema writes a boolean schema as the object that means the same.
+func objectSchema(schema []byte) []byte {
+	switch string(schema) {
 	case "true":
-		return []byte("{}"), nil
+		return []byte(`{}`)
 	case "false":
-		return []byte(`{"not":{}}`), nil
-	default:
-		return text, nil
+		return []byte(`{"not":{}}`)
 	}
+	return schema
 }
 
 // nested returns a type's own schema for use inside another. One that has

@@ -163,7 +163,7 @@ func (r *schemaRun) delegate(value []byte, i int, v reflect.Value) bool {
 	}
 	// The value is copied because a careless UnmarshalJSON might keep it.
 	err := json.Unmarshal(bytes.Clone(value), v.Addr().Interface())
-	return err == nil || r.fail(i, "%s", clipTo([]byte(err.Error()), 200))
+	return err == nil || r.fail(i, "%s", clipTo(err.Error(), 200))
 }
 
 func (r *schemaRun) storeInteger(text []byte, i int, v reflect.Value) bool {
@@ -268,7 +268,7 @@ func (r *schemaRun) storeKey(p *schemaPlan, i int, key reflect.Value) bool {
 	switch {
 	case p.textKeys:
 		err := key.Addr().Interface().(encoding.TextUnmarshaler).UnmarshalText([]byte(text))
-		return err == nil || r.fail(i, "%s", clipTo([]byte(err.Error()), 200))
+		return err == nil || r.fail(i, "%s", clipTo(err.Error(), 200))
 	case key.Kind() == reflect.String:
 		key.SetString(text)
 		return true

@@ -14,7 +14,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"unicode/utf8"
 )
 
 // schemaMaxEncodeDepth is how deeply a value may nest before it is taken for cyclic.
@@ -111,9 +110,6 @@ func schemaAppendOther(dst []byte, v reflect.Value) ([]byte, error) {
 		return nil, fmt.Errorf("cannot encode the unexported %v", v.Type())
 	}
 	text, err := jsonMarshal(v.Addr().Interface())
-	if err == nil && !utf8.Valid(text) {
-		err = fmt.Errorf("the JSON of a %v is not UTF-8", v.Type())
-	}
 	return append(dst, text...), err
 }
 

@@ -49,11 +49,7 @@ func schemaRewrite(node []byte, edit func(keyword string, node []byte) ([]byte, 
 	var rewrite func(keyword string, node []byte) []byte
 	rewrite = func(keyword string, node []byte) []byte {
 		if jsonIs(node, '[') {
-			list := []byte{'['}
-			for item := range jsonElements(node) {
-				list = append(jsonAppendComma(list), rewrite(keyword, item)...)
-			}
-			return append(list, ']')
+			return jsonMap(node, func(item []byte) []byte { return rewrite(keyword, item) })
 		}
 		descend := jsonIs(node, '{')
 		if descend {
@@ -229,7 +225,7 @@ func schemaHeaders(published []byte) (headers []schemaHeader, err error) {
 		}
 		h, problem := schemaHeader{name: jsonString(r.raw(v))}, ""
 		switch kinds := r.declared(i) &^ schemaNull; {
-		case h.name == "" || strings.ContainsFunc(h.name, func(c rune) bool { return c <= ' ' || c > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, c) }):
+		case !isToken(h.name):
 			problem = "is not a valid header name"
 		case taken[strings.ToLower(h.name)]:
 			problem = "is used twice"

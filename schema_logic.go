@@ -102,7 +102,7 @@ func (r *schemaRun) checkUnion(union []*schema, i int, exclusive bool) bool {
 			wanted = append(wanted, text)
 		}
 	}
-	return r.expected(i, "a match for one of", len(union), "alternatives ("+clipTo([]byte(strings.Join(wanted, " | ")), 300)+")")
+	return r.expected(i, "a match for one of", len(union), "alternatives ("+clipTo(strings.Join(wanted, " | "), 300)+")")
 }
 
 // resolved returns what s refers to, if it says nothing about keys or values itself.

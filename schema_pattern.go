@@ -20,7 +20,7 @@ func (c *schemaCompiler) pattern(v int) *schemaPattern {
 	source := c.string(v)
 	re, err := regexp.Compile(schemaTranslatePattern(source))
 	if err != nil {
-		c.fail(v, "pattern %s is not supported: %s", clipTo(c.raw(v), 200), clipTo([]byte(err.Error()), 200))
+		c.fail(v, "pattern %s is not supported: %s", clipTo(c.raw(v), 200), clipTo(err.Error(), 200))
 	}
 	return &schemaPattern{re, source}
 }

@@ -92,7 +92,7 @@ func (c *schemaCompiler) resolve(ref schemaRef) {
 	}
 	if text := c.string(ref.at); text != "" && text[0] != '#' {
 		if in = c.resources[uri.String()]; in == nil {
-			c.fail(ref.at, "external reference %s is not fetched: put it under $defs", clipTo([]byte(strings.TrimPrefix(uri.String(), schemaDefaultBase)), 200))
+			c.fail(ref.at, "external reference %s is not fetched: put it under $defs", clipTo(strings.TrimPrefix(uri.String(), schemaDefaultBase), 200))
 			return
 		}
 	}

@@ -343,7 +343,7 @@ func (r *schemaRun) checkUndeclared(s *schema, object, v int, matched bool) bool
 	for _, p := range s.patterned {
 		valid = append(valid, "/"+p.pattern.source+"/")
 	}
-	hint := " (valid keys: " + clipTo([]byte(strings.Join(valid, ", ")), 400) + ")"
+	hint := " (valid keys: " + clipTo(strings.Join(valid, ", "), 400) + ")"
 	if valid == nil {
 		hint = " (no keys are allowed)"
 	}
@@ -375,7 +375,7 @@ func (r *schemaRun) missing(s *schema, i int) bool {
 			if p.schema != nil && p.schema.admits != schemaAnyKind {
 				hint = " (" + p.schema.admits.String() + ")"
 			}
-			r.fail(i, "missing required key %q%s", clipTo([]byte(s.index.names[n]), 80), hint)
+			r.fail(i, "missing required key %q%s", clipTo(s.index.names[n], 80), hint)
 		}
 	}
 	return false

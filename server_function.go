@@ -114,11 +114,8 @@ func functionOf[In, Out any](fn func(context.Context, In) (Out, error)) function
 
 // isText reports whether values of t are plain strings.
 func isText(t reflect.Type) bool {
-	if t.Kind() != reflect.String || t == reflect.TypeFor[json.Number]() {
-		return false
-	}
-	p := reflect.PointerTo(t)
-	return !p.Implements(reflect.TypeFor[json.Marshaler]()) && !p.Implements(reflect.TypeFor[encoding.TextMarshaler]())
+	return t.Kind() == reflect.String && t != reflect.TypeFor[json.Number]() &&
+		!schemaHas[json.Marshaler](t) && !schemaHas[encoding.TextMarshaler](t)
 }
 
 // encodeValue returns v as JSON, by enc if the type was known in advance.

@@ -61,7 +61,7 @@ func paramText(value []byte) (string, bool) {
 // plainNumber writes the JSON numbers 42.0 and 4.2e1 as 42, and leaves other text alone.
 func plainNumber(text string) string {
 	value, _ := jsonValue([]byte(text))
-	if len(value) == 0 || value[0] != '-' && value[0]-'0' > 9 {
+	if !jsonIsNumber(value) {
 		return text
 	}
 	u, whole := schemaParseNumber(value).magnitude()

@@ -15,7 +15,6 @@ import (
 	"math/bits"
 	"net"
 	"slices"
-	"sync"
 	"unicode/utf8"
 )
 
@@ -207,17 +206,15 @@ func (c *wsConn) writeLines(_ context.Context, lines []byte) error {
 	return c.write(lines, true)
 }
 
-var wsBuffers = sync.Pool{New: func() any { return new([]byte) }}
-
 func (c *wsConn) write(data []byte, split bool) error {
 	c.writing <- struct{}{}
 	defer func() { <-c.writing }()
 	if err := c.ended(); err != nil {
 		return c.writeError(err)
 	}
-	pooled := wsBuffers.Get().(*[]byte)
-	buf := (*pooled)[:0]
-	defer func() { *pooled = buf; wsBuffers.Put(pooled) }()
+	pooled := newBuffer()
+	buf := pooled.b
+	defer func() { pooled.b = buf; pooled.free() }()
 	for more := true; more; more = len(data) > 0 {
 		var message []byte
 		if split {
