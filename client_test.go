@@ -213,8 +213,8 @@ func TestTimeoutCancelsAtTheServerAndProgressExtendsItUpToAMaximum(t *testing.T)
 
 // clientSized returns a server whose tool "reply" grows its result by as many
 // bytes and levels as it is asked to.
-func clientSized(t *testing.T, w wire) mcp.Transport {
-	s := newServer(t, "sized", nil)
+func clientSized(t *testing.T, w wire, limits mcp.Limits) mcp.Transport {
+	s := newServer(t, "sized", &mcp.ServerOptions{Limits: limits})
 	type shape struct {
 		Pad   int    `json:"pad,omitempty"`
 		Depth int    `json:"depth,omitempty"`
@@ -257,7 +257,7 @@ func (m clientMeter) Write(ctx context.Context, msg []byte) error {
 func TestClientHoldsMessagesToItsLimitsOfSizeAndDepth(t *testing.T) {
 	const limit, depth = 70_000, 20 // more than a line reader's buffer
 	eachWire(t, func(t *testing.T, w wire) {
-		transport := clientSized(t, w)
+		transport := clientSized(t, w, mcp.Limits{})
 		meter := clientMeter{Transport: transport, in: make(chan int, 1), out: make(chan int, 1)}
 		call[none](t, w.dial(t, meter, nil), "reply", map[string]string{"text": ""})
 		in, out := limit-<-meter.in, limit-<-meter.out
@@ -285,7 +285,7 @@ func TestClientHoldsMessagesToItsLimitsOfSizeAndDepth(t *testing.T) {
 
 func TestLargeAndSmallRepliesDoNotMix(t *testing.T) {
 	eachOf(t, []string{mcp.TransportWebSocket, mcp.TransportStdio}, func(t *testing.T, w wire) {
-		c := w.dial(t, clientSized(t, w), nil)
+		c := w.dial(t, clientSized(t, w, mcp.Limits{}), nil)
 		sizes := []int{2 << 20, 0, 125, 126, 65535, 65536, 7}
 		misses := make(chan int)
 		for _, size := range sizes {
