@@ -106,6 +106,7 @@ func exportedAPI(t *testing.T) (lines []string) {
 
 // A line that goes or changes is a break. For new ones, run with -record-api.
 func TestTheExportedAPIIsAsRecorded(t *testing.T) {
+	t.Parallel()
 	const path = "testdata/api.txt"
 	lines := exportedAPI(t)
 	if *recordAPI {

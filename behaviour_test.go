@@ -129,6 +129,7 @@ func proxy(t *testing.T, transport mcp.Transport, opts *mcp.ProxyOptions) *mcp.S
 }
 
 func TestToolsAreListedAndCalled(t *testing.T) {
+	t.Parallel()
 	type pair struct {
 		A int64 `json:"a"`
 		B int64 `json:"b" default:"1"`
@@ -160,6 +161,7 @@ func TestToolsAreListedAndCalled(t *testing.T) {
 }
 
 func TestResourcesPromptsAndCompletion(t *testing.T) {
+	t.Parallel()
 	type item struct {
 		ID int `json:"id"`
 	}
@@ -211,6 +213,7 @@ func TestResourcesPromptsAndCompletion(t *testing.T) {
 }
 
 func TestProgressAndLogsArriveInOrderBeforeTheResult(t *testing.T) {
+	t.Parallel()
 	eachRoute(t, func(t *testing.T, s *mcp.Server, connect func(*mcp.ClientOptions) *mcp.Client) {
 		addTool(t, s, "work", func(ctx context.Context) (none, error) {
 			mcp.Logger(ctx).Info("too quiet")
@@ -238,6 +241,7 @@ func TestProgressAndLogsArriveInOrderBeforeTheResult(t *testing.T) {
 }
 
 func TestCancellingACallCancelsItsHandler(t *testing.T) {
+	t.Parallel()
 	eachRoute(t, func(t *testing.T, s *mcp.Server, connect func(*mcp.ClientOptions) *mcp.Client) {
 		stopped := make(chan time.Time, 1)
 		addTool(t, s, "wait", func(ctx context.Context) (none, error) {
@@ -264,6 +268,7 @@ func settle() {
 }
 
 func TestChangesAreCoalescedAndAnnounced(t *testing.T) {
+	t.Parallel()
 	eachRoute(t, func(t *testing.T, s *mcp.Server, connect func(*mcp.ClientOptions) *mcp.Client) {
 		addTool(t, s, "first", says("before anyone listens"))
 		c := connect(nil)
@@ -286,6 +291,7 @@ func TestChangesAreCoalescedAndAnnounced(t *testing.T) {
 }
 
 func TestSubscribersHearOfEachUpdate(t *testing.T) {
+	t.Parallel()
 	eachRoute(t, func(t *testing.T, s *mcp.Server, connect func(*mcp.ClientOptions) *mcp.Client) {
 		must(t, mcp.AddResource(s, mcp.Resource{URI: "shop://{name}"}, func(context.Context, map[string]string) (string, error) { return "", nil }))
 		c := connect(nil)
@@ -308,6 +314,7 @@ func TestSubscribersHearOfEachUpdate(t *testing.T) {
 }
 
 func TestTwoRoundsOfQuestions(t *testing.T) {
+	t.Parallel()
 	eachRoute(t, func(t *testing.T, s *mcp.Server, connect func(*mcp.ClientOptions) *mcp.Client) {
 		runs, quotes := 0, 0
 		addTool(t, s, "order", func(ctx context.Context) (string, error) {
@@ -343,6 +350,7 @@ func TestTwoRoundsOfQuestions(t *testing.T) {
 }
 
 func TestFiveMegabyteResultArrivesWhole(t *testing.T) {
+	t.Parallel()
 	text := strings.Repeat("A line of \"text\" at the café, long enough to be quick to scan.\n", 5<<20/64)
 	eachWire(t, func(t *testing.T, w wire) {
 		s := newServer(t, "shop", nil)

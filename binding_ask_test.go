@@ -159,6 +159,7 @@ func TestReplayKeepsValuesButNotErrorsOrStaleAnswersOrOldProgress(t *testing.T) 
 }
 
 func TestRoundsAndTheTimeToAnswerAreLimited(t *testing.T) {
+	t.Parallel()
 	eachWire(t, func(t *testing.T, w wire) {
 		s := newServer(t, "shop", nil)
 		must(t, mcp.AddTool(s, mcp.Tool{Name: "quiz"}, func(ctx context.Context, in struct{ Rounds int }) (none, error) {

@@ -140,6 +140,7 @@ func clientBareAndWrapped(t *testing.T, transports []string, test func(*testing.
 }
 
 func TestRecoveryRestoresSubscriptionsAndLogLevelButResendsNothing(t *testing.T) {
+	t.Parallel()
 	clientBareAndWrapped(t, allTransports, func(t *testing.T, w wire, wrap func(mcp.Transport) mcp.Transport) {
 		var ran, heard clientTrail
 		host := newClientHost(t, w, func() *mcp.Server { return clientShop(t, nil, &ran) })

@@ -255,6 +255,7 @@ func (m clientMeter) Write(ctx context.Context, msg []byte) error {
 }
 
 func TestClientHoldsMessagesToItsLimitsOfSizeAndDepth(t *testing.T) {
+	t.Parallel()
 	const limit, depth = 70_000, 20 // more than a line reader's buffer
 	eachWire(t, func(t *testing.T, w wire) {
 		transport := clientSized(t, w, mcp.Limits{})
@@ -284,6 +285,7 @@ func TestClientHoldsMessagesToItsLimitsOfSizeAndDepth(t *testing.T) {
 }
 
 func TestLargeAndSmallRepliesDoNotMix(t *testing.T) {
+	t.Parallel()
 	eachOf(t, []string{mcp.TransportWebSocket, mcp.TransportStdio}, func(t *testing.T, w wire) {
 		c := w.dial(t, clientSized(t, w, mcp.Limits{}), nil)
 		sizes := []int{2 << 20, 0, 125, 126, 65535, 65536, 7}

@@ -170,6 +170,7 @@ func TestNoHeaderOfTheCallersGoesUpstream(t *testing.T) {
 }
 
 func TestCredentialsAreEachUsersOwnUpstream(t *testing.T) {
+	t.Parallel()
 	eachOf(t, httpWires, func(t *testing.T, w wire) {
 		log := new(composeLog)
 		p := proxy(t, poolProtected(t, w), &mcp.ProxyOptions{

@@ -37,6 +37,7 @@ func relayAnswering(name string) *mcp.ClientOptions {
 }
 
 func TestQuestionCrossesEachPairingOfEras(t *testing.T) {
+	t.Parallel()
 	relayPairings(t, func(t *testing.T, s *mcp.Server, up, caller wire) {
 		addTool(t, s, "ask", func(ctx context.Context) (string, error) {
 			name, err := relayAsk(ctx)
@@ -205,6 +206,7 @@ func TestParkedCallResumesOnceExpiresAndIsBounded(t *testing.T) {
 }
 
 func TestFiftyCallersOnOneUpstreamGetOnlyTheirOwn(t *testing.T) {
+	t.Parallel()
 	const callers = 50
 	type who struct {
 		Name string `json:"name"`

@@ -313,6 +313,7 @@ func TestCancellationsAndAnswersGetThroughAtTheLimitOfCalls(t *testing.T) {
 }
 
 func TestAnOversizedLineIsSkippedAndRefusedByItsID(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		const limit = 200 << 10
 		sc := startScript(t, scriptServer(t, &mcp.ServerOptions{Limits: mcp.Limits{MessageBytes: limit}}), mcp.RevisionSession)
@@ -330,6 +331,7 @@ func TestAnOversizedLineIsSkippedAndRefusedByItsID(t *testing.T) {
 }
 
 func TestAPeerThatStopsReadingIsDroppedAlone(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		s := scriptServer(t, nil)
 		stalled, healthy := startScript(t, s, mcp.RevisionSession), startScript(t, s, mcp.RevisionSession)
@@ -441,6 +443,7 @@ func FuzzDispatch(f *testing.F) {
 }
 
 func TestAServerSurvivesMutatedRequests(t *testing.T) {
+	t.Parallel()
 	r := rand.New(rand.NewPCG(3, 4))
 	values := []string{`null`, `7`, `""`, `[]`, `{}`, `true`, `[null]`, `{"":{}}`, `-1e999`}
 	for range 300 {
@@ -490,6 +493,7 @@ func TestPingPassesTheLimitOnCalls(t *testing.T) {
 }
 
 func TestSubscriptionsLeaveRoomForCalls(t *testing.T) {
+	t.Parallel()
 	eachOf(t, []string{mcp.TransportStdio}, func(t *testing.T, w wire) {
 		c := w.connect(t, scriptServer(t, nil), nil)
 		for i := range 1024 {

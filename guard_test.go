@@ -66,6 +66,7 @@ func guardPlaces(t *testing.T, guard mcp.Guard, fill func(*mcp.Server)) map[stri
 }
 
 func TestHiddenEntryIsOutOfASecondUsersReach(t *testing.T) {
+	t.Parallel()
 	guard := func(ctx context.Context, e mcp.Entry) error {
 		if mcp.BindingFrom(ctx).Principal.ID != "ada" && e.URI != "x://{+open}" && e.Name != "open" {
 			return errors.New("only for ada")

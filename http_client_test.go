@@ -397,6 +397,7 @@ func TestEveryTransportWorksOverTLSWithHTTP2(t *testing.T) {
 }
 
 func TestManyCancellationsKeepALegacyStream(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		h := scriptServer(t, nil).HTTPHandler(nil)
 		w := wire{mcp.TransportSSE, mcp.RevisionSession}

@@ -79,6 +79,7 @@ func FuzzJSON(f *testing.F) {
 }
 
 func TestJSONAgreesWithEncodingJSONOnMutations(t *testing.T) {
+	t.Parallel()
 	r := rand.New(rand.NewPCG(1, 2))
 	const alphabet = "{}[]\",:\\u0189eE.-+ \n\x00\x1f\x7f\xc3\xa9tn"
 	for range 5000 {

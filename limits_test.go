@@ -109,6 +109,7 @@ func TestServerSendsAResultAtItsLimitOfSizeAndNoLarger(t *testing.T) {
 }
 
 func TestServerSendsNothingElseThatIsOversized(t *testing.T) {
+	t.Parallel()
 	large := strings.Repeat("x", limitsSmall.MessageBytes)
 	for name, test := range map[string]struct {
 		handler func(context.Context) error
@@ -183,6 +184,7 @@ func TestAFullConnectionStillTakesCancellationsAndAnswersOnEveryTransport(t *tes
 }
 
 func TestAStalledReaderHoldsBoundedOutputAndIsDroppedAloneOnEveryTransport(t *testing.T) {
+	t.Parallel()
 	const reports, size, queue, patience = 20, 8 << 10, 16 << 10, 30 * time.Second
 	for _, stall := range []time.Duration{patience - time.Millisecond, time.Minute} {
 		t.Run(stall.String(), func(t *testing.T) {
@@ -263,6 +265,7 @@ func TestConnectionsOfEveryTransportCountAsSessions(t *testing.T) {
 }
 
 func TestTenThousandSessionsAreKeptByDefault(t *testing.T) {
+	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		h := newServer(t, "shop", nil).HTTPHandler(nil)
 		post := func(body, session string) *httptest.ResponseRecorder {

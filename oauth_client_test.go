@@ -74,6 +74,7 @@ func TestOAuthSignsInOverEveryNetworkTransport(t *testing.T) {
 }
 
 func TestADeclinedSignInIsNotRepeatedUnasked(t *testing.T) {
+	t.Parallel()
 	eachOf(t, []string{mcp.TransportStreamable}, func(t *testing.T, w wire) {
 		s := scriptServer(t, nil)
 		expires := time.Now().Add(time.Minute)

@@ -263,6 +263,7 @@ type oauthOddKey struct{ crypto.Signer }
 func (oauthOddKey) Public() crypto.PublicKey { return nil }
 
 func TestOAuthSignsClientAssertions(t *testing.T) {
+	t.Parallel()
 	rsaKey, _ := rsa.GenerateKey(rand.Reader, 1024)
 	_, edKey, _ := ed25519.GenerateKey(rand.Reader)
 	ecKey := func(c elliptic.Curve) crypto.Signer { key, _ := ecdsa.GenerateKey(c, rand.Reader); return key }

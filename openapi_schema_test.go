@@ -104,6 +104,7 @@ func openapiGenerate(operations, group int) []byte {
 }
 
 func TestOpenAPIBoundsTheSchemasOfATangledDocument(t *testing.T) {
+	t.Parallel()
 	r := openapiStart(t, string(openapiGenerate(40, 40)), mcp.OpenAPIOptions{OutputSchemas: true}, nil)
 	openapiEqual(t, len(r.tools), 40)
 	for name, tool := range r.tools {

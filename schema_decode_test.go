@@ -111,6 +111,7 @@ func TestSchemaConvertsThroughReferencesAndUnions(t *testing.T) {
 }
 
 func TestSchemaDefaultsNestWithinBounds(t *testing.T) {
+	t.Parallel()
 	chain := func(depth int) string { // each level doubles the default
 		defs := `"d0":{"default":1}`
 		for n := range depth {
@@ -281,6 +282,7 @@ func schemaTestDecodeBothWays(t *testing.T, d *schemaDecoder, args []byte) error
 }
 
 func TestSchemaValuesConformAndAgreeWithEncodingJSON(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(300) {
 		schemaTestRoundTrip(t, seed)
 	}

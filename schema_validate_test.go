@@ -89,6 +89,7 @@ func TestSchemaErrorsStayShort(t *testing.T) {
 }
 
 func TestSchemaBoundsItsWork(t *testing.T) {
+	t.Parallel()
 	bomb := `"d60":{}`
 	for n := range 60 {
 		bomb += fmt.Sprintf(`,"d%d":{"allOf":[{"$ref":"#/$defs/d%d"},{"$ref":"#/$defs/d%[2]d"}]}`, n, n+1)
@@ -101,6 +102,7 @@ func TestSchemaBoundsItsWork(t *testing.T) {
 }
 
 func TestSchemaRefusesWhatItCannotCompile(t *testing.T) {
+	t.Parallel()
 	for text, want := range map[string]string{
 		`{"type":`:                "JSON ends unexpectedly",
 		`[]`:                      "expected object or boolean, got []",
@@ -155,6 +157,7 @@ func schemaTestNumbers(t *testing.T, a, b string) {
 }
 
 func TestSchemaArithmeticIsExact(t *testing.T) {
+	t.Parallel()
 	rng := rand.New(rand.NewPCG(1, 2))
 	pick := func(s ...string) string { return s[rng.IntN(len(s))] }
 	number := func() string {

@@ -190,6 +190,7 @@ func TestPagesKeepAStableOrderWhileTheCatalogChanges(t *testing.T) {
 }
 
 func TestAPageHoldsAThousandEntriesAndFitsInAMessage(t *testing.T) {
+	t.Parallel()
 	for _, test := range []struct{ tools, messageBytes, want int }{{1000, 0, 1000}, {1001, 0, 1000}, {100, 2000, 10}} {
 		synctest.Test(t, func(t *testing.T) {
 			s := newServer(t, "shop", &mcp.ServerOptions{Limits: mcp.Limits{MessageBytes: test.messageBytes}})
@@ -455,6 +456,7 @@ func TestShutdownEndsListeningAndFinishesRunningCalls(t *testing.T) {
 }
 
 func TestTheServersLimitsHoldOnEveryTransport(t *testing.T) {
+	t.Parallel()
 	eachWire(t, func(t *testing.T, w wire) {
 		const size = 100 << 10
 		s := scriptServer(t, &mcp.ServerOptions{Limits: mcp.Limits{MessageBytes: size, Calls: 3}})

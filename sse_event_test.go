@@ -79,6 +79,7 @@ func sseCheckChunking(t *testing.T, stream string, seed uint64) {
 }
 
 func TestSSEReaderIgnoresChunking(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
 	words := []string{"\ndata:", "\rdata: ", "id:", "event: ", "retry:", ":", " ", "12", "\uFEFF", "\n", "\r", "\r\n", "\n\n"}
 	for range 3000 {

@@ -70,10 +70,10 @@ func TestReopeningTheStreamKeepsNoMemory(t *testing.T) {
 			return int64(m.HeapAlloc)
 		}
 		before := heap()
-		for range 100_000 {
+		for range 20_000 {
 			h.ServeHTTP(nowhere{}, r)
 		}
-		if grown := heap() - before; grown > 1<<20 {
+		if grown := heap() - before; grown > 200<<10 {
 			t.Errorf("the session holds %d bytes more", grown)
 		}
 	})

@@ -114,6 +114,7 @@ func TestURITemplateMatches(t *testing.T) {
 }
 
 func TestURITemplateMatchUndoesExpand(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
 	word := func() (text string) {
 		letters := []rune("az.~/?#&=;,+%é \"\n😀")

@@ -189,6 +189,7 @@ func TestWSHeadersAndEndings(t *testing.T) {
 }
 
 func TestWSWritesOneFrameForEachLine(t *testing.T) {
+	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
 	sizes := []int{0, 1, 7, 125, 126, 65535, 65536, wsChunk - 11, wsChunk + 3}
 	for round := range 40 {

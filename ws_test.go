@@ -57,6 +57,7 @@ func wsRoundTrip(t testing.TB, c *wsConn, message []byte) {
 }
 
 func TestWSOverSockets(t *testing.T) {
+	t.Parallel()
 	for _, start := range []func(*httptest.Server){(*httptest.Server).Start, (*httptest.Server).StartTLS} {
 		server := httptest.NewUnstartedServer(http.HandlerFunc(wsEchoHandler))
 		server.EnableHTTP2 = true
