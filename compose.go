@@ -2,7 +2,7 @@ package mcp
 
 // This file mounts one server in another. The parent's catalog gets an entry for
 // each of the child's, kept up to date as the child changes, whose handler passes
-// the request to the child's own middleware. compose_uri.go rewrites addresses.
+// the request to the child's own middleware. compose_link.go rewrites addresses.
 
 import (
 	"context"
@@ -425,6 +425,14 @@ func (m *mount) status() sourceStatus {
 		status.extensions = jsonMerge(status.extensions, declared)
 	}
 	return status
+}
+
+// extension passes nothing that a filter or a guard would have no say in.
+func (m *mount) extension(method string) HandlerFunc {
+	if m.opts.Filter != nil || m.opts.Guard != nil || m.child.extension(method) == nil {
+		return nil
+	}
+	return func(ctx context.Context, req *Request) (any, error) { return m.forward(ctx, req, req.Target) }
 }
 
 func (m *mount) vetList(requestMeta, resultMeta []byte) ([]byte, error) {

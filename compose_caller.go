@@ -1,15 +1,18 @@
 package mcp
 
 // This file tells a proxy's callers apart, and says whose a message is when the
-// upstream's transport does not.
+// upstream's transport does not: a log record, a question, a request for roots, or
+// word that a visit to a page is over.
 
 import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"fmt"
 	"log/slog"
 	"slices"
 	"sync/atomic"
+	"time"
 )
 
 func sessionName(s *session) string { return "session " + s.id }
@@ -296,4 +299,197 @@ func (ch *channel) waitingRelayLocked() (found *relay) {
 		found = r
 	}
 	return found
+}
+
+// A rootsState follows an upstream that asks for the roots when it starts and
+// when it is told of a change, and keeps them in between.
+type rootsState struct {
+	kept bool          // the upstream is of that sort
+	told bool          // it has had someone's
+	of   string        // the caller whose roots it has or is getting, if any
+	due  chan struct{} // if not nil, closed when its question has been answered
+	last time.Time     // when that last happened
+}
+
+// rootsGrace is the time that an upstream gets to apply new roots. The protocol
+// has no word for having done so, and it may serve calls by the old ones meanwhile.
+const rootsGrace = 250 * time.Millisecond
+
+// noteRootsAskedLocked sees a question for the roots, with the waiting relay and
+// the sole guest. Either may be nil.
+func (ch *channel) noteRootsAskedLocked(r *relay, g *guest) {
+	ch.roots.kept = ch.roots.kept || r == nil || ch.personal
+	switch {
+	case !ch.roots.kept:
+		return
+	case r != nil && (ch.personal || g != nil) && declares(r.inv.capabilities, "roots"):
+		ch.roots.of = r.caller
+	case g != nil && g.listens() && declares(g.caller.capabilities, "roots"):
+		ch.roots.of = g.name
+	default: // it is refused, so the next call sees to it
+		ch.roots.of = ""
+		return
+	}
+	ch.roots.expect()
+}
+
+func (s *rootsState) expect() {
+	s.told = true
+	if s.due == nil {
+		s.due = make(chan struct{})
+	}
+}
+
+func (ch *channel) rootsAnswered() {
+	ch.mu.Lock()
+	defer ch.mu.Unlock()
+	if ch.roots.due != nil {
+		close(ch.roots.due)
+		ch.roots.due = nil
+		ch.roots.last = time.Now()
+	}
+}
+
+// shareRoots sees to it that an upstream which keeps roots has those of the
+// connection's one caller before that caller's request.
+func (ch *channel) shareRoots(ctx context.Context, from *caller, name string) {
+	ch.mu.Lock()
+	isOwn := ch.personal || ch.soleGuestLocked() != nil
+	stale := ch.roots.kept && isOwn && ch.roots.of != name && declares(from.capabilities, "roots")
+	if stale {
+		ch.roots.of = name
+		ch.roots.expect()
+	}
+	due := ch.roots.due
+	settled := due == nil && time.Since(ch.roots.last) >= rootsGrace
+	ch.mu.Unlock()
+	l := ch.currentLink()
+	if settled || l == nil {
+		return
+	}
+
+	// An upstream need not ask again when it is told, so the wait is short.
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	if stale {
+		_ = l.send(ctx, encodeRequest(nil, noteRootsChanged, nil)) // the request will find a lost connection
+	}
+	if due != nil && !await(ctx, due) {
+		ch.rootsAnswered()
+	}
+	_, _ = l.request(ctx, &outgoing{method: methodPing}) // by which time it has read the answer
+	sleep(ctx, rootsGrace)
+}
+
+// rootsChanged passes a guest's news on to the connections that are its alone.
+// One notification may wait behind the one being sent, and covers any more.
+func (up *upstream) rootsChanged(g *guest) {
+	g.changes.add(1, 2, func() {
+		for _, ch := range up.allChannels() {
+			l := ch.currentLink()
+			if l != nil && !l.revision.stateless() && ch.soleGuest() == g {
+				_ = l.sendWithRetry(encodeRequest(nil, noteRootsChanged, nil)) // a new connection asks by itself
+			}
+		}
+	})
+}
+
+// A visit is a URL elicitation, which sends the user to a page, by the id that it has
+// on one connection. Revision 2025-11-25 alone has two more messages for it: an error
+// that asks for visits before the call is made again, and word that a visit is over.
+type visit struct {
+	channel *channel
+	id      string
+}
+
+// maxVisits is how many of its latest visits a session can be told the end of.
+const maxVisits = 64
+
+func hearsOfVisits(c *caller) bool {
+	inSession := c.session != nil && !c.revision.stateless()
+	return inSession && c.revision.hasRichQuestions() && declares(c.capabilities, "elicitation", "url")
+}
+
+// noteVisit remembers who was sent an elicitation, if that has an id. Its end may
+// be announced long after the call.
+func (ch *channel) noteVisit(to *caller, params []byte) {
+	v := visit{ch, jsonString(jsonGet(params, "elicitationId"))}
+	if v.id == "" || len(v.id) > 1<<10 || !hearsOfVisits(to) {
+		return
+	}
+	up := ch.up
+	g := up.guestFor(to)
+	up.mu.Lock()
+	defer up.mu.Unlock()
+	if g.gone.Load() {
+		return
+	}
+	if len(g.visits) == maxVisits {
+		delete(up.visits, g.visits[0])
+		g.visits = g.visits[1:]
+	}
+	g.visits = append(g.visits, v)
+	up.visits[v] = g
+}
+
+// visitor returns the session that waits to hear of the end of a visit, or nil.
+func (ch *channel) visitor(m *message) receiver {
+	v := visit{ch, jsonString(jsonGet(m.params, "elicitationId"))}
+	ch.up.mu.Lock()
+	defer ch.up.mu.Unlock()
+	g := ch.up.visits[v]
+	if g == nil {
+		return nil
+	}
+	delete(ch.up.visits, v)
+	return guestReceiver{g, ch}
+}
+
+// visitState marks the continuation of a round that visitsFirst has ended.
+const visitState = `{"gomcp/visits":true}`
+
+// visitsFirst looks for the error that asks for visits. A session-era caller gets
+// it as it is. A stateless one has no such error, so the visits become questions.
+func (r *relay) visitsFirst(err error) *suspension {
+	remote, ok := errorAs[remoteError](err)
+	if !ok || remote.err.Code != codeURLRequired || !methodNamed(r.out.method).runsHandler {
+		return nil
+	}
+	questions := map[string]question{}
+	for params := range jsonElements(jsonGet(remote.err.Data, "elicitations")) {
+		if len(questions) == maxVisits {
+			break
+		}
+		if jsonIs(jsonGet(params, "url"), '"') {
+			r.channel.noteVisit(&r.inv.caller, params)
+			key := fmt.Sprint("visit-", len(questions)+1)
+			questions[key] = question{methodElicit, jsonSet(params, "mode", []byte(`"url"`))}
+		}
+	}
+	if len(questions) == 0 || !r.inv.revision.stateless() {
+		return nil
+	}
+	return &suspension{questions: questions, state: []byte(visitState), caller: r.caller}
+}
+
+// afterVisits takes the answers to the questions of visitsFirst, if the last round
+// put any. They are not for the upstream, which is simply called again.
+func afterVisits(inv *invocation, last continuation) (continuation, error) {
+	if string(last.State) != visitState {
+		return last, nil
+	}
+	answers, err := inv.takeAnswers(last)
+	if err != nil {
+		return last, err
+	}
+	for _, answer := range jsonMembers(answers) {
+		switch jsonString(jsonGet(answer, "action")) {
+		case "accept":
+		case "decline":
+			return last, ErrDeclined
+		default:
+			return last, ErrCancelled
+		}
+	}
+	return continuation{Caller: last.Caller}, nil
 }

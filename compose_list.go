@@ -1,8 +1,12 @@
 package mcp
 
-// This file keeps a proxy's catalog a copy of its upstream's lists.
+// This file keeps a proxy's catalog a copy of its upstream's lists, with what each
+// caller's calls have unlocked. Definitions are mended on the way: the TypeScript
+// and C# SDKs refuse a whole list for one bad entry, which behind a gateway would
+// cost a caller the entries of every upstream.
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
@@ -11,6 +15,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -381,4 +386,308 @@ func (up *upstream) publish() {
 	}
 	up.shown = shown
 	_ = up.server.catalog.apply(func() ([]edit, error) { return edits, nil }) // the plan cannot fail
+}
+
+// viewer returns the ownerName of the connection's one caller, or "".
+func (ch *channel) viewer() string {
+	if ch.personal {
+		return ch.key.owner
+	}
+	if g := ch.soleGuest(); g != nil {
+		return g.name
+	}
+	return ""
+}
+
+// watchOwnLists has the connection's lists read whenever they change. Until then
+// they are taken to be the main connection's.
+func (ch *channel) watchOwnLists(ctx context.Context, l *link) {
+	announces := false
+	for kind := KindTool; kind <= KindResource; kind++ {
+		announces = announces || l.info.Capabilities.Has(kinds[kind].capability, "listChanged")
+	}
+	stale := make(chan struct{}, 1)
+	if announces && ch.watchLists(ctx, func() { signalOnce(stale) }) {
+		ch.up.goroutines.spawn(func() { ch.followOwnLists(stale) })
+	}
+}
+
+func (ch *channel) followOwnLists(stale <-chan struct{}) {
+	up, ctx := ch.up, ch.client.ctx
+	var pace listPace
+	for await(ctx, stale) {
+		// What is the same as on the main connection is then held only once.
+		up.mu.Lock()
+		before := up.published
+		up.mu.Unlock()
+		if own := ch.own.Load(); own != nil {
+			before = *own
+		}
+
+		began, lists := time.Now(), before
+		for kind := KindTool; kind.valid(); kind++ {
+			if !ch.hasList(kind) {
+				continue
+			}
+			if r := ch.readList(ctx, kind, before[kind]); r.err == nil {
+				lists[kind] = r.list
+			}
+		}
+		changed := !lists.equal(before)
+		if changed {
+			ch.own.Store(&lists)
+			signalOnce(up.unlocked)
+		}
+		sleep(ctx, time.Until(pace.rest(began, changed)))
+	}
+	if ch.own.Swap(nil) != nil {
+		signalOnce(up.unlocked)
+	}
+}
+
+// An extra is an entry that the main connection lacks and some callers' have.
+type extra struct {
+	*listed
+	// viewers has those callers, each with whether its definition is this one.
+	viewers map[string]bool
+	guarded *entry
+}
+
+// findExtras returns the entries that callers have besides those shown to all.
+// One that has not changed stays as it is.
+func (up *upstream) findExtras(shown map[slot]*entry) map[slot]*extra {
+	channels := up.allChannels()
+	slices.SortFunc(channels, func(a, b *channel) int { return cmp.Compare(a.key.owner, b.key.owner) })
+	extras := map[slot]*extra{}
+	for _, ch := range channels {
+		viewer := ch.viewer()
+		for l := range valueOf(ch.own.Load()).all() {
+			at := l.entry.slot()
+			if viewer == "" || shown[at] != nil {
+				continue
+			}
+			if extras[at] == nil {
+				extras[at] = &extra{listed: l, viewers: map[string]bool{}}
+			}
+			extras[at].viewers[viewer] = l.digest == extras[at].digest
+		}
+	}
+
+	for at, x := range extras {
+		if old := up.extras[at]; old != nil && old.listed == x.listed && maps.Equal(old.viewers, x.viewers) {
+			extras[at] = old
+			continue
+		}
+		guarded := *x.entry
+		guarded.allow = x.allow
+		x.guarded = &guarded
+	}
+	return extras
+}
+
+var errNotUnlocked = errors.New("the caller's connection does not list it")
+
+// allow lets a caller whose definition is another use the entry, and not list it.
+func (x *extra) allow(ctx context.Context) error {
+	inv := invocationFrom(ctx)
+	if inv == nil {
+		return errNotUnlocked
+	}
+	inv.private.Store(true)
+	same, has := x.viewers[ownerName(&inv.caller)]
+	listing := methodNamed(inv.req.Method).lists != 0
+	if !has || (listing && !same) {
+		return errNotUnlocked
+	}
+	return nil
+}
+
+// maxWarnings bounds those about one mount's entries, or one reading of a list.
+const maxWarnings = 10
+
+const hostsRefuseWarning = `some hosts refuse a tool's name unless it has at most 64 ASCII letters, digits, "_" and "-"`
+
+// hostsRefuse reports whether a tool's name is one to warn of.
+func hostsRefuse(name string) bool {
+	return len(name) > 64 || strings.Contains(name, ".") || checkName(KindTool, name) != nil
+}
+
+// memberStarts has, for the members of a definition and of the objects in it, the
+// bytes that a value of the right type can begin with.
+var memberStarts = map[string]string{
+	"name": `"`, "title": `"`, "description": `"`, "mimeType": `"`, "lastModified": `"`,
+	"annotations": "{", "execution": "{", "_meta": "{",
+	"arguments": "[", "icons": "[", "audience": "[",
+	"size": "0123456789", "priority": "0123456789",
+	"required": "tf", "readOnlyHint": "tf", "destructiveHint": "tf", "idempotentHint": "tf", "openWorldHint": "tf",
+}
+
+// withoutMistyped returns an object without its null members, and those of the wrong type.
+func withoutMistyped(object []byte) []byte {
+	out := append(make([]byte, 0, len(object)), '{')
+	for key, value := range jsonMembers(object) {
+		starts, known := memberStarts[string(key)]
+		mistyped := known && strings.IndexByte(starts, value[0]) < 0
+		if !jsonAbsent(value) && !mistyped {
+			out = jsonAppendMember(out, key, value)
+		}
+	}
+	return append(out, '}')
+}
+
+// mendDefinition returns a copy of a definition that every SDK takes, or nil if
+// there is none to be had. It tells warn of what a user could put right.
+func mendDefinition(kind Kind, def []byte, warn func(string)) []byte {
+	def = withoutMistyped(def)
+	if annotations := jsonGet(def, "annotations"); annotations != nil {
+		def = jsonSet(def, "annotations", withoutMistyped(annotations))
+	}
+	def = mendObjects(def, "arguments", "name")
+	def = mendObjects(def, "icons", "src")
+	if kind == KindTool {
+		return mendTool(def, warn)
+	}
+
+	key := jsonGet(def, kinds[kind].key)
+	if jsonGet(def, "name") == nil {
+		def = jsonSet(def, "name", key)
+	}
+	if kind == KindResource && !bytes.Contains(key, []byte(":")) {
+		warn("the Python SDK refuses a whole list for one URI that has no scheme")
+	}
+	return def
+}
+
+// mendObjects mends the list of objects in a field, each of which needs a string
+// under key.
+func mendObjects(def []byte, field, key string) []byte {
+	objects := jsonGet(def, field)
+	if objects == nil {
+		return def
+	}
+	return jsonSet(def, field, jsonMap(objects, func(object []byte) []byte {
+		if !jsonIs(jsonGet(object, key), '"') {
+			return nil
+		}
+		return withoutMistyped(object)
+	}))
+}
+
+func mendTool(def []byte, warn func(string)) []byte {
+	input := mendObjectSchema(jsonGet(def, "inputSchema"))
+	if input == nil {
+		warn("tool left out: its input schema is not an object's")
+		return nil
+	}
+	def = jsonSet(def, "inputSchema", input)
+	if output := jsonGet(def, "outputSchema"); output != nil {
+		def = jsonSet(def, "outputSchema", mendOutputSchema(output, warn))
+	}
+	if hostsRefuse(jsonString(jsonGet(def, "name"))) {
+		warn(hostsRefuseWarning)
+	}
+
+	// Callers are not offered the tasks of 2025-11-25, which this speaks of.
+	return jsonSet(def, "execution", nil)
+}
+
+// mendObjectSchema returns a schema whose type is "object", or nil if it allows none.
+func mendObjectSchema(schema []byte) []byte {
+	out := append(make([]byte, 0, len(schema)+len(`"type":"object"`)), '{')
+	typed := false
+	for key, value := range jsonMembers(schema) {
+		switch {
+		case jsonAbsent(value):
+			continue
+		case string(key) == "type":
+			if !bytes.Contains(value, []byte(`"object"`)) {
+				return nil
+			}
+			typed = true
+			value = []byte(`"object"`)
+		case string(key) == "properties" && !jsonIs(value, '{'):
+			continue
+		case string(key) == "required":
+			value = jsonMap(value, onlyString)
+		}
+		out = jsonAppendMember(out, key, value)
+	}
+	if !typed {
+		out = jsonAppendMember(out, "type", []byte(`"object"`))
+	}
+	return append(out, '}')
+}
+
+func onlyString(value []byte) []byte {
+	if !jsonIs(value, '"') {
+		return nil
+	}
+	return value
+}
+
+// mendOutputSchema returns nil for a schema that a host could not compile, which
+// the TypeScript SDK does as it lists.
+func mendOutputSchema(schema []byte, warn func(string)) []byte {
+	isBoolean := jsonIs(schema, 't') || jsonIs(schema, 'f')
+	if !jsonIs(schema, '{') && !isBoolean {
+		return nil
+	}
+	if bytes.Contains(schema, []byte(`"$ref"`)) {
+		_, err := compileSchema(schema)
+		if _, dangles := errorAs[schemaRefError](err); dangles {
+			warn("output schema left out: " + err.Error())
+			return nil
+		}
+	}
+	if wrapsResult(schema) {
+		return schema
+	}
+	return mendObjectSchema(schema)
+}
+
+// asTemplate returns a listed resource as the template that it is, or nil. That
+// is how lauren-mcp lists its templates.
+func asTemplate(def []byte) []byte {
+	uri := jsonGet(def, "uri")
+	if !bytes.Contains(uri, []byte("{")) {
+		return nil
+	}
+	if _, err := parseURITemplate(jsonString(uri)); err != nil {
+		return nil
+	}
+	return jsonSet(jsonSet(def, "uri", nil), "uriTemplate", uri)
+}
+
+// isClosedSchema reports whether an input schema refuses all but its properties.
+func isClosedSchema(schema []byte) bool {
+	return jsonIs(jsonGet(schema, "additionalProperties"), 'f') && jsonGet(schema, "patternProperties") == nil
+}
+
+// withoutHostKeys returns a call without the arguments that hosts add by
+// themselves, unless the tool, whose schema is closed, has them.
+func withoutHostKeys(req *Request, def []byte) *Request {
+	args, _ := req.arguments() // forwarding reports the error
+
+	// Each key is looked up once, however often a caller repeats it.
+	unwanted := map[string]bool{}
+	isPresent := func(key string) bool { return jsonGet(args, key) != nil }
+	for key := range jsonMembersPast(args, req.longestText) {
+		_, seen := unwanted[string(key)]
+		if !seen && addedByHost(key, func(string) bool { return true }) {
+			declared := jsonGet(def, "inputSchema", "properties", string(key)) != nil
+			unwanted[string(key)] = !declared && addedByHost(key, isPresent)
+		}
+	}
+	for key, drop := range unwanted {
+		if drop {
+			args = jsonSet(args, key, nil)
+		}
+	}
+	if len(unwanted) == 0 {
+		return req
+	}
+	params, _ := req.params()
+	changed := *req
+	changed.Params = jsonSet(params, "arguments", args)
+	return &changed
 }
