@@ -469,3 +469,16 @@ func TestMiddlewareMayWriteOverARelayedResult(t *testing.T) {
 		})
 	}
 }
+
+// BenchmarkRelaySmall counts the upstream's work too, which is BenchmarkServe's.
+func BenchmarkRelaySmall(b *testing.B) {
+	for _, era := range []string{mcp.RevisionStateless, mcp.RevisionSession} {
+		b.Run("upstream="+era, func(b *testing.B) {
+			upstream := benchServer(b, 0, &mcp.ServerOptions{Revisions: []string{era}})
+			gateway, err := mcp.Proxy(b.Context(), mcp.InProcess(upstream), nil)
+			must(b, err)
+			defer gateway.Shutdown(context.Background())
+			benchAdd(b, gateway)
+		})
+	}
+}
