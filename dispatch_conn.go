@@ -38,17 +38,23 @@ type connServer struct {
 	unsent  atomic.Int32 // requests whose replies have not been queued
 	pool    workerPool[connCall]
 
-	// Waking a worker costs more than a small call. So where caughtUp can tell
-	// that no input is waiting, the reader answers a lone request itself.
-	caughtUp func() bool // or nil
-	lone     connCall
-	relief   relief
+	// Waking a worker costs more than a small call. So on standard input, where it
+	// can see what is waiting, the reader answers a request itself if no other is
+	// running. The replies to a row of quick ones share a write.
+	hasNext func() bool // reports whether a short message has been read ahead; or nil
+	own     connCall    // what the reader is about to answer
+	slow    bool        // the last of a row was not quick, so the next goes to the pool
+	relief  relief
 }
+
+// quickCall is the longest that a call may take for the next to wait behind it.
+const quickCall = 25 * time.Microsecond
 
 // A connCall is a request with its ticket in connServer.running.
 type connCall struct {
 	request *request
 	ticket  int
+	inRow   bool // the reader answers it, and has the next message at hand
 }
 
 func (s *Server) newConnServer(ctx context.Context, conn Conn, o origin) *connServer {
@@ -114,6 +120,8 @@ func (cs *connServer) serve(ctx context.Context) (err error) {
 
 // read receives messages until the input ends, or another goroutine has taken over.
 func (cs *connServer) read() {
+	cs.rpc.flushPostponed() // by the goroutine that this one takes over from
+	defer cs.rpc.flushPostponed()
 	for {
 		m, err := cs.rpc.read()
 		if err != nil {
@@ -121,13 +129,24 @@ func (cs *connServer) read() {
 			return
 		}
 		cs.receiveRead(&m)
-		if job := cs.lone; job.request != nil {
-			cs.lone = connCall{}
-			if relieved := cs.relief.during(func() { cs.answer(job) }); relieved {
-				return
-			}
+		if cs.own.request == nil {
+			cs.rpc.flushPostponed()
+		} else if relieved := cs.answerOwn(); relieved {
+			return
 		}
 	}
+}
+
+// answerOwn reports whether it took so long that another goroutine reads now.
+func (cs *connServer) answerOwn() (relieved bool) {
+	job := cs.own
+	cs.own = connCall{}
+	began := time.Now()
+	if cs.relief.during(func() { cs.answer(job) }) {
+		return true
+	}
+	cs.slow = job.inRow && time.Since(began) > quickCall
+	return false
 }
 
 func (cs *connServer) endInput(err error) {
@@ -184,10 +203,11 @@ func (cs *connServer) start(m *message, o *origin, held claim) (refusal []byte, 
 	}
 	r.held = held
 	alone := cs.unsent.Add(1) == 1
-	if alone && cs.caughtUp != nil && cs.caughtUp() {
-		cs.lone = connCall{r, ticket}
+	if alone && cs.hasNext != nil && !cs.slow {
+		cs.own = connCall{r, ticket, cs.hasNext()}
 	} else {
-		cs.pool.add(connCall{r, ticket})
+		cs.slow = false
+		cs.pool.add(connCall{r, ticket, false})
 	}
 	return nil, true
 }
@@ -240,7 +260,7 @@ func (cs *connServer) answer(job connCall) {
 		r.inv.cancel(errCallerCancelled)
 	}
 	r.serve(func(reply []byte, failure error) {
-		mustFlush := cs.queueReply(r, reply, failure)
+		mustFlush := cs.queueReply(job, reply, failure)
 
 		// Replies that are about to be ready can share this one's write.
 		others := cs.unsent.Add(-1)
@@ -254,17 +274,22 @@ func (cs *connServer) answer(job connCall) {
 }
 
 // queueReply reports whether the caller must flush the connection.
-func (cs *connServer) queueReply(r *request, reply []byte, failure error) (mustFlush bool) {
+func (cs *connServer) queueReply(job connCall, reply []byte, failure error) (mustFlush bool) {
+	r := job.request
+
 	// The request keeps its place until there is room for its reply, and no longer:
 	// the first bounds memory, and the second lets the client use every place.
 	err := cs.rpc.awaitRoom(cs.rpc.ctx)
 	cs.leave(r)
-	if err != nil || len(reply) == 0 {
-		return false
-	}
-	if r.method.stream && failure == nil {
+	switch {
+	case err != nil || len(reply) == 0:
+		return cs.push() // earlier replies may be waiting for this one
+	case r.method.stream && failure == nil:
 		// A server that ends a subscription both answers and cancels its request.
 		return cs.push(reply, encodeCancel(r.inv.requestID))
+	case job.inRow:
+		cs.server.trace(true, cs.id, reply)
+		return cs.rpc.postpone(reply)
 	}
 	return cs.push(reply)
 }

@@ -164,6 +164,7 @@ func (c *rpcConn) awaitRoom(ctx context.Context) error {
 
 // drain waits until everything queued has been written.
 func (c *rpcConn) drain(ctx context.Context) error {
+	c.flushPostponed()
 	return c.await(ctx, func() bool { return !c.flushing })
 }
 
@@ -193,18 +194,44 @@ func (c *rpcConn) await(ctx context.Context, readyLocked func() bool) error {
 func (c *rpcConn) push(msgs ...[]byte) (mustFlush bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	for _, msg := range msgs {
+		c.queueLocked(msg)
+	}
+	return c.claimFlushLocked()
+}
+
+// postpone is push that leaves a short queue for the next push to flush. In case
+// there is none, flushPostponed must soon follow.
+func (c *rpcConn) postpone(msg []byte) (mustFlush bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.queueLocked(msg)
+	return c.unwritten >= min(ioChunk, c.limits.QueuedBytes) && c.claimFlushLocked()
+}
+
+// flushPostponed does not wait for the write.
+func (c *rpcConn) flushPostponed() {
+	if c.push() {
+		go c.flush()
+	}
+}
+
+func (c *rpcConn) queueLocked(msg []byte) {
 	if c.queue == nil {
 		c.queue = newBuffer()
 	}
-	before := len(c.queue.b)
-	for _, msg := range msgs {
-		c.queue.b = slices.Grow(c.queue.b, len(msg)+1)
-		c.queue.b = append(appendOneLine(c.queue.b, msg), '\n')
+	c.queue.b = slices.Grow(c.queue.b, len(msg)+1)
+	c.queue.b = append(appendOneLine(c.queue.b, msg), '\n')
+	c.countOutputLocked(len(msg) + 1)
+}
+
+// claimFlushLocked reports whether there is a queue that nobody else will write.
+func (c *rpcConn) claimFlushLocked() bool {
+	if c.flushing || c.queue == nil {
+		return false
 	}
-	c.countOutputLocked(len(c.queue.b) - before)
-	mustFlush = !c.flushing
 	c.flushing = true
-	return mustFlush
+	return true
 }
 
 // countOutputLocked keeps the server's budget up to date, once there is a backlog.

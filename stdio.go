@@ -23,7 +23,7 @@ func (s *Server) ServeStdio(ctx context.Context) error {
 	in, restoreStdin := polledStdin()
 	conn := newLineConn(in, os.Stdout)
 	cs := s.newConnServer(ctx, conn, origin{transport: TransportStdio})
-	cs.caughtUp = func() bool { return conn.lines.Buffered() == 0 }
+	cs.hasNext = conn.hasShortMessage
 	err := cs.serve(ctx)
 	restoreStdin()
 
@@ -71,6 +71,12 @@ func (c *lineConn) Read(ctx context.Context) ([]byte, error) {
 		}
 		_ = reportReading(ctx, 0) // a blank line may be long too
 	}
+}
+
+// hasShortMessage reports whether Read would return a short message at once.
+func (c *lineConn) hasShortMessage() bool {
+	next, _ := c.lines.Peek(min(c.lines.Buffered(), 2<<10))
+	return jsonIs(next, '{') && bytes.IndexByte(next, '\n') >= 0
 }
 
 // readLong reads on from a chunk that filled the buffer. It joins the chunks at

@@ -104,6 +104,36 @@ func TestACallOnStandardInputHoldsUpNoOther(t *testing.T) {
 		send(3, "exit")
 		expect("internal error")
 	}
+
+	// The reader answers a row of calls itself. Whatever follows one, its reply goes out.
+	call := func(id int, tool string) string {
+		return requestLine(id, "tools/call", `"name":"`+tool+`"`, statelessMeta) + "\n"
+	}
+	write := func(text string) {
+		_, err := requests.WriteString(text)
+		must(t, err)
+	}
+	for range 20 {
+		write(call(1, "quick") + call(2, "wait") + call(3, "quick"))
+		result := <-started
+		expect("at once")
+		expect("at once")
+		result <- "at last"
+		expect("at last")
+
+		write(call(1, "quick") + `{"jsonrpc":"2.0","method":"notifications/initialized"}` + "\n")
+		expect("at once")
+		write(call(1, "quick") + "\n" + call(2, "quick")[:10])
+		expect("at once")
+		write(call(2, "quick")[10:])
+		expect("at once")
+
+		write(call(1, "exit") + call(2, "wait"))
+		result = <-started
+		expect("internal error")
+		result <- "at last"
+		expect("at last")
+	}
 	must(t, requests.Close())
 	must(t, <-served)
 	must(t, replies.Close())
