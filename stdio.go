@@ -10,6 +10,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 	"time"
 )
 
@@ -79,6 +80,10 @@ func (c *lineConn) hasShortMessage() bool {
 	return jsonIs(next, '{') && bytes.IndexByte(next, '\n') >= 0
 }
 
+// lineChunks holds room for the parts of long lines. Fresh memory costs more than
+// filling it does.
+var lineChunks = sync.Pool{New: func() any { return new([ioChunk]byte) }}
+
 // readLong reads on from a chunk that filled the buffer. It joins the chunks at
 // the end, so that a line costs twice its size, and keeps nothing afterwards.
 func (c *lineConn) readLong(ctx context.Context, chunk []byte) ([]byte, error) {
@@ -87,7 +92,9 @@ func (c *lineConn) readLong(ctx context.Context, chunk []byte) ([]byte, error) {
 	size := -len("\uFEFF\r\n") // these do not count towards the limit
 	err := bufio.ErrBufferFull
 	for {
-		chunks = append(chunks, bytes.Clone(chunk))
+		room := lineChunks.Get().(*[ioChunk]byte)
+		defer lineChunks.Put(room)
+		chunks = append(chunks, append(room[:0], chunk...))
 		size += len(chunk)
 		if size > limit {
 			_ = reportReading(ctx, 0) // giving up cannot fail
