@@ -37,20 +37,31 @@ func Search(s *Server, opts *SearchOptions) (*Server, error) {
 	inherited.Guard = nil       // it stays with s, where it sees the real tools
 	inherited.Instructions = "" // they come from s as from any source
 	outer := NewServer(s.catalog.name, jsonString(jsonGet(s.identity, "version")), &inherited)
-	x := &searcher{searchSource: searchSource{catalog: &s.catalog, outer: outer, inner: s, shown: map[slot]*entry{}}}
+	x := &searcher{catalog: &s.catalog, outer: outer, inner: s, shown: map[slot]*entry{}}
 	x.resultBytes = min(positiveOr(valueOf(opts).MaxResultBytes, 64<<10), s.limits.MessageBytes/4)
 	if err := x.addTools(); err != nil {
 		return nil, err
 	}
-	x.attach()
+
+	s.catalog.setObserver(x, true) // first, so that no change is missed
+	outer.catalog.setSource(x, true)
+	for kind := KindPrompt; kind.valid(); kind++ {
+		for _, e := range s.catalog.listing(kind).entries {
+			x.refresh([]slot{e.slot()})
+		}
+	}
 	return outer, nil
 }
 
-// A searcher answers the three tools.
+// A searcher answers the three tools. For the other entries it is a source of the
+// outer catalog and an observer of the inner: a mount with nothing to rename, kept
+// apart so that compose.go can be deleted.
 type searcher struct {
-	searchSource
-	resultBytes int
-	callDecoder *schemaDecoder // of searchCallArgs
+	*catalog     // the inner server's, which gives the status and vets lists
+	outer, inner *Server
+	shown        map[slot]*entry // guarded by the mutex of the outer catalog
+	resultBytes  int
+	callDecoder  *schemaDecoder // of searchCallArgs
 
 	mu    sync.Mutex
 	index *searchIndex // made anew by the first search after a change
@@ -205,32 +216,14 @@ func (x *searcher) call(ctx context.Context, req *Request, readOnly bool) (any, 
 	return x.forward(ctx, &Request{Method: methodCall, Target: in.Name, Params: params})
 }
 
-// A searchSource is a source of the outer catalog, and an observer of the inner. It
-// is a mount with nothing to rename, kept apart so that compose.go can be deleted.
-type searchSource struct {
-	*catalog     // the inner server's, which gives the status and vets lists
-	outer, inner *Server
-	shown        map[slot]*entry // guarded by the mutex of the outer catalog
-}
-
-func (src *searchSource) attach() {
-	src.inner.catalog.setObserver(src, true) // first, so that no change is missed
-	src.outer.catalog.setSource(src, true)
-	for kind := KindPrompt; kind.valid(); kind++ {
-		for _, e := range src.inner.catalog.listing(kind).entries {
-			src.refresh([]slot{e.slot()})
-		}
-	}
-}
-
-func (src *searchSource) refresh(changed []slot) {
-	_ = src.outer.catalog.apply(func() (edits []edit, _ error) { // the plan cannot fail
+func (x *searcher) refresh(changed []slot) {
+	_ = x.outer.catalog.apply(func() (edits []edit, _ error) { // the plan cannot fail
 		for _, at := range changed {
-			e := src.wrap(src.inner.catalog.lookup(at.kind, at.key))
-			edits = append(edits, edit{src.shown[at], e})
-			src.shown[at] = e
+			e := x.wrap(x.inner.catalog.lookup(at.kind, at.key))
+			edits = append(edits, edit{x.shown[at], e})
+			x.shown[at] = e
 			if e == nil {
-				delete(src.shown, at)
+				delete(x.shown, at)
 			}
 		}
 		return edits, nil
@@ -238,60 +231,60 @@ func (src *searchSource) refresh(changed []slot) {
 }
 
 // wrap returns an entry that leads to the inner server's, or nil for a tool or nil.
-func (src *searchSource) wrap(inner *entry) *entry {
+func (x *searcher) wrap(inner *entry) *entry {
 	if inner == nil || inner.kind == KindTool {
 		return nil
 	}
 	e := *inner
-	e.owner = src.inner.catalog.ownerOf(inner)
-	e.handle = src.forward
-	if src.inner.opts.Guard != nil {
-		e.allow = func(ctx context.Context) error { return src.inner.allow(ctx, inner) }
+	e.owner = x.inner.catalog.ownerOf(inner)
+	e.handle = x.forward
+	if x.inner.opts.Guard != nil {
+		e.allow = func(ctx context.Context) error { return x.inner.allow(ctx, inner) }
 	}
 	return &e
 }
 
-func (src *searchSource) forward(ctx context.Context, req *Request) (any, error) {
-	return src.inner.handleNested(ctx, *req)
+func (x *searcher) forward(ctx context.Context, req *Request) (any, error) {
+	return x.inner.handleNested(ctx, *req)
 }
 
-func (src *searchSource) server() *Server                 { return src.outer }
-func (src *searchSource) start(ctx context.Context) error { return src.inner.Start(ctx) }
-func (src *searchSource) greet(c *caller)                 { src.inner.greet(c) }
+func (x *searcher) server() *Server                 { return x.outer }
+func (x *searcher) start(ctx context.Context) error { return x.inner.Start(ctx) }
+func (x *searcher) greet(c *caller)                 { x.inner.greet(c) }
 
-func (src *searchSource) extension(method string) HandlerFunc {
-	if src.inner.extension(method) == nil {
+func (x *searcher) extension(method string) HandlerFunc {
+	if x.inner.extension(method) == nil {
 		return nil
 	}
-	return src.forward
+	return x.forward
 }
 
-func (src *searchSource) stop(ctx context.Context, closing *sync.WaitGroup) error {
-	if src.inner.catalog.setObserver(src, false) > 0 {
+func (x *searcher) stop(ctx context.Context, closing *sync.WaitGroup) error {
+	if x.inner.catalog.setObserver(x, false) > 0 {
 		return nil
 	}
-	return src.inner.shutdown(ctx, closing)
+	return x.inner.shutdown(ctx, closing)
 }
 
-func (src *searchSource) unlisted(kind Kind, key string, alone bool) *entry {
-	return src.wrap(src.inner.unlisted(kind, key, alone))
+func (x *searcher) unlisted(kind Kind, key string, alone bool) *entry {
+	return x.wrap(x.inner.unlisted(kind, key, alone))
 }
 
-func (src *searchSource) ways(ctx context.Context, kind Kind, target string) []way {
-	ways := src.inner.ways(ctx, kind, target)
+func (x *searcher) ways(ctx context.Context, kind Kind, target string) []way {
+	ways := x.inner.ways(ctx, kind, target)
 	for i, w := range ways {
-		ways[i].entry = src.wrap(w.entry)
-		if e := ways[i].entry; e != nil && src.inner.catalog.lookup(e.kind, e.key) == w.entry {
-			ways[i].entry = src.outer.catalog.lookup(e.kind, e.key) // a listed entry is known by its address
+		ways[i].entry = x.wrap(w.entry)
+		if e := ways[i].entry; e != nil && x.inner.catalog.lookup(e.kind, e.key) == w.entry {
+			ways[i].entry = x.outer.catalog.lookup(e.kind, e.key) // a listed entry is known by its address
 		}
 	}
 	return ways
 }
 
-func (src *searchSource) guidance(mayUse func(*entry) bool) []guidance {
-	return src.inner.guidance(func(inner *entry) bool {
+func (x *searcher) guidance(mayUse func(*entry) bool) []guidance {
+	return x.inner.guidance(func(inner *entry) bool {
 		e := *inner
-		e.allow = func(ctx context.Context) error { return src.inner.allow(ctx, inner) }
+		e.allow = func(ctx context.Context) error { return x.inner.allow(ctx, inner) }
 		return mayUse(&e)
 	})
 }
