@@ -42,7 +42,7 @@ type MountOptions struct {
 // made illegal is an error too; then nothing changes. If a clash comes later,
 // the newcomer is hidden and logged until the name is free.
 func (s *Server) Mount(prefix string, child *Server, opts *MountOptions) error {
-	m := &mount{parent: s, child: child, prefix: prefix, opts: valueOf(opts)}
+	m := &mount{parent: s, child: child, prefix: prefix, opts: valueOf(opts), turn: make(chan struct{}, 1)}
 	switch {
 	case child == nil:
 		return errors.New("mcp: mounting a nil server")
@@ -91,26 +91,22 @@ type mount struct {
 	// by the mutex of the parent's catalog.
 	shown map[slot]*entry
 
+	turn    chan struct{} // held while attaching or filtering, and given up by catchUp
 	mu      sync.Mutex
-	busy    bool          // a goroutine is attaching or filtering, and will take up pending
-	pending []slot        // changed meanwhile
-	idle    chan struct{} // if not nil, closed when it is no longer busy
+	pending []slot // changed meanwhile
 }
 
 // attach shows all of the child's entries in the parent, or none.
 func (m *mount) attach() error {
-	parent, child := &m.parent.catalog, &m.child.catalog
-
 	// Observe first. Then no change is missed, and of two mounts that would
 	// make a cycle between them, at least one sees the other.
-	m.busy = true
-	child.setObserver(m, true)
-	err := m.showAll()
-	if err != nil {
+	m.turn <- struct{}{}
+	m.child.catalog.setObserver(m, true)
+	if err := m.showAll(); err != nil {
 		m.leave()
 		return err
 	}
-	parent.setSource(m, true)
+	m.parent.catalog.setSource(m, true)
 	m.catchUp()
 	return nil
 }
@@ -175,60 +171,32 @@ func (m *mount) detach() {
 // must run under no lock, so a change that finds it busy is left to the
 // goroutine that is running it.
 func (m *mount) refresh(changed []slot) {
-	m.mu.Lock()
-	wasBusy := m.busy
-	inTurn := wasBusy || m.opts.Filter != nil
-	if inTurn {
-		m.busy = true
-		m.pending = append(m.pending, changed...)
-	}
-	m.mu.Unlock()
-
-	switch {
-	case !inTurn:
+	if m.opts.Filter == nil && len(m.turn) == 0 {
 		m.show(changed)
-	case !wasBusy:
+		return
+	}
+	m.mu.Lock()
+	m.pending = append(m.pending, changed...)
+	m.mu.Unlock()
+	select {
+	case m.turn <- struct{}{}:
 		m.catchUp()
+	default:
 	}
 }
 
-// catchUp shows what is pending until nothing is, and then ends being busy.
+// catchUp shows what is pending until nothing is, and then gives up the turn.
 func (m *mount) catchUp() {
-	for {
-		m.mu.Lock()
+	m.mu.Lock()
+	for len(m.pending) > 0 {
 		changed := m.pending
 		m.pending = nil
-		m.busy = len(changed) > 0
-		if !m.busy && m.idle != nil {
-			close(m.idle)
-			m.idle = nil
-		}
 		m.mu.Unlock()
-		if len(changed) == 0 {
-			return
-		}
 		m.show(changed)
-	}
-}
-
-// becomeBusy waits for a turn at the filter, which catchUp ends.
-func (m *mount) becomeBusy(ctx context.Context) bool {
-	for {
 		m.mu.Lock()
-		wasBusy := m.busy
-		m.busy = true
-		if wasBusy && m.idle == nil {
-			m.idle = make(chan struct{})
-		}
-		idle := m.idle
-		m.mu.Unlock()
-		if !wasBusy {
-			return true
-		}
-		if !await(ctx, idle) {
-			return false
-		}
 	}
+	<-m.turn // under the lock, or a change could be left with nobody to show it
+	m.mu.Unlock()
 }
 
 // show brings the parent into line with some of the child's slots, in one step.
@@ -240,14 +208,12 @@ func (m *mount) show(changed []slot) {
 		if _, done := adopted[at]; done {
 			continue
 		}
-		a := adoption{inner: m.child.catalog.lookup(at.kind, at.key)}
-		if a.inner != nil {
-			var err error
-			if a.outer, err = m.adopt(a.inner); err != nil {
-				m.parent.log.Warn("entry hidden", "error", err)
-			}
+		inner := m.child.catalog.lookup(at.kind, at.key)
+		outer, err := m.adopt(inner)
+		if err != nil {
+			m.parent.log.Warn("entry hidden", "error", err)
 		}
-		adopted[at] = a
+		adopted[at] = adoption{inner, outer}
 		order = append(order, at)
 	}
 
@@ -268,34 +234,30 @@ func (m *mount) show(changed []slot) {
 	})
 }
 
-// adopt returns the parent's entry for one of the child's, or nil if it is
-// filtered out.
+// adopt returns the parent's entry for one of the child's. It is nil if that is,
+// or if the filter leaves it out.
 func (m *mount) adopt(inner *entry) (*entry, error) {
-	e := m.wrap(inner)
-	keep, err := m.define(e, inner)
-	if err != nil {
-		return nil, fmt.Errorf("mcp: %v %q of %s: %w", inner.kind, inner.key, e.owner, err)
-	}
-	if !keep {
+	if inner == nil {
 		return nil, nil
 	}
-	return e, nil
-}
+	e := m.wrap(inner)
+	refusal := func(cause error) error {
+		return fmt.Errorf("mcp: %v %q of %s: %w", inner.kind, inner.key, e.owner, cause)
+	}
 
-// define gives e its name and its definition, unless the filter leaves it out.
-func (m *mount) define(e, inner *entry) (keep bool, err error) {
 	before := inner.public()
 	after := before
 	if m.opts.Filter != nil {
+		var keep bool
 		err := protect(func() error {
 			keep = m.opts.Filter(&after)
 			return nil
 		})
 		if p, ok := errorAs[*panicError](err); ok {
-			return false, fmt.Errorf("the filter panicked: %v", p.value)
+			return nil, refusal(fmt.Errorf("the filter panicked: %v", p.value))
 		}
 		if !keep {
-			return false, nil
+			return nil, nil
 		}
 	}
 
@@ -304,7 +266,7 @@ func (m *mount) define(e, inner *entry) (keep bool, err error) {
 		// An upstream's own illegal name is passed on as it is.
 		wasIllegal := after.Name == before.Name && checkName(e.kind, before.Name) != nil
 		if err := checkName(e.kind, name); err != nil && (!wasIllegal || len(name) > 128) {
-			return false, fmt.Errorf("as %q: %w", name, err)
+			return nil, refusal(fmt.Errorf("as %q: %w", name, err))
 		}
 		e.key = name
 	}
@@ -312,21 +274,30 @@ func (m *mount) define(e, inner *entry) (keep bool, err error) {
 	if newlyRefused && m.warnings.Add(1) <= maxWarnings {
 		m.parent.log.Warn(hostsRefuseWarning, "tool", name)
 	}
-	e.def = jsonSet(inner.def, "name", jsonQuote(name))
+	e.def = m.renamed(inner.def, name)
 	if after.Description != before.Description {
 		e.def = jsonSet(e.def, "description", jsonQuote(after.Description))
 	}
 
-	if m.opts.RewriteURIs {
-		e.def = mapURIs(e.def, m.outward)
-		if !inner.kind.named() {
-			e.def = jsonSet(e.def, kinds[e.kind].key, jsonQuote(e.key))
-		}
-		if inner.template != nil {
-			e.template, err = matchableTemplate(e.key)
+	if m.opts.RewriteURIs && !inner.kind.named() {
+		e.def = jsonSet(e.def, kinds[e.kind].key, jsonQuote(e.key))
+	}
+	if m.opts.RewriteURIs && inner.template != nil {
+		var err error
+		if e.template, err = matchableTemplate(e.key); err != nil {
+			return nil, refusal(err)
 		}
 	}
-	return true, err
+	return e, nil
+}
+
+// renamed returns a definition with a new name, and with the parent's form of its addresses.
+func (m *mount) renamed(def []byte, name string) []byte {
+	def = jsonSet(def, "name", jsonQuote(name))
+	if m.opts.RewriteURIs {
+		return mapURIs(def, m.outward)
+	}
+	return def
 }
 
 // wrap returns an entry that leads to the child's, and lacks only its definition.
@@ -342,7 +313,7 @@ func (m *mount) wrap(inner *entry) *entry {
 	e.handle = func(ctx context.Context, req *Request) (any, error) {
 		target := inner.key
 		if e.kind == KindTemplate {
-			target, _ = m.inward(req.Target)
+			target, _ = m.inward(e.kind, req.Target)
 		}
 		return m.forward(ctx, req, target)
 	}
@@ -355,31 +326,23 @@ func (m *mount) wrap(inner *entry) *entry {
 		}
 	}
 	if inner.rows != nil {
-		e.rows = m.wrapRows(inner.rows)
+		e.rows = func(ctx context.Context, cursor string) ([][]byte, string, error) {
+			defs, next, err := inner.rows(ctx, cursor)
+			for i, def := range defs {
+				defs[i] = m.renamed(def, m.prefix+jsonString(jsonGet(def, "name")))
+			}
+			return defs, next, err
+		}
 	}
 	if e.kind == KindTemplate {
 		// Otherwise a template would be a way round the filter and the guards to
 		// whatever the child prefers for the URI.
 		e.reaches = func(uri string) bool {
-			uri, ok := m.inward(uri)
+			uri, ok := m.inward(e.kind, uri)
 			return ok && m.child.catalog.resolve(KindResource, uri) == inner
 		}
 	}
 	return e
-}
-
-// wrapRows lists a template's resources as the mount would show each.
-func (m *mount) wrapRows(rows rowLister) rowLister {
-	return func(ctx context.Context, cursor string) ([][]byte, string, error) {
-		defs, next, err := rows(ctx, cursor)
-		for i, def := range defs {
-			defs[i] = jsonSet(def, "name", jsonQuote(m.prefix+jsonString(jsonGet(def, "name"))))
-			if m.opts.RewriteURIs {
-				defs[i] = mapURIs(defs[i], m.outward)
-			}
-		}
-		return defs, next, err
-	}
 }
 
 func (m *mount) forward(ctx context.Context, req *Request, target string) (any, error) {
@@ -420,16 +383,19 @@ func (m *mount) status() sourceStatus {
 	if m.child.tasks.lasting {
 		status.tasks = append(status.tasks, &m.child.tasks)
 	}
-	if m.opts.Filter == nil && m.opts.Guard == nil {
+	if !m.screens() {
 		declared, _ := jsonValue(m.child.opts.Capabilities["extensions"])
 		status.extensions = jsonMerge(status.extensions, declared)
 	}
 	return status
 }
 
-// extension passes nothing that a filter or a guard would have no say in.
+// screens reports whether the mount has a filter or a guard. Then nothing passes
+// that these would have no say in.
+func (m *mount) screens() bool { return m.opts.Filter != nil || m.opts.Guard != nil }
+
 func (m *mount) extension(method string) HandlerFunc {
-	if m.opts.Filter != nil || m.opts.Guard != nil || m.child.extension(method) == nil {
+	if m.screens() || m.child.extension(method) == nil {
 		return nil
 	}
 	return func(ctx context.Context, req *Request) (any, error) { return m.forward(ctx, req, req.Target) }

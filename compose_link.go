@@ -50,9 +50,10 @@ func (m *mount) outwardFor(req *Request, target, uri string) string {
 }
 
 // inward undoes outward, and reports whether it could. It also takes a file's
-// prefix as its host, and a host that normalising has put into lower case.
-func (m *mount) inward(uri string) (string, bool) {
-	if !m.opts.RewriteURIs {
+// prefix as its host, and a host that normalising has put into lower case. The
+// name of a tool or a prompt stays as it is.
+func (m *mount) inward(kind Kind, uri string) (string, bool) {
+	if !m.opts.RewriteURIs || kind.named() {
 		return uri, true
 	}
 	scheme, rest, separator := splitURI(uri)
@@ -152,7 +153,7 @@ func urisIn(value []byte) (uris []string) {
 // content, and to each ui:// address in a _meta. Schemas and structured content
 // are data, and stay as they are.
 func mapURIs(value []byte, fn func(string) string) []byte {
-	return uriMapper(fn).appendContent(make([]byte, 0, len(value)+64), value, uriDepth)
+	return uriMapper(fn).appendValue(make([]byte, 0, len(value)+64), value, uriDepth, false)
 }
 
 // uriDepth bounds the search, in content and again within a _meta. Each level
@@ -162,54 +163,36 @@ const uriDepth = 5
 // A uriMapper copies JSON, with itself applied to the addresses.
 type uriMapper func(string) string
 
-func (fn uriMapper) appendContent(dst, value []byte, depth int) []byte {
-	if depth == 0 {
-		return append(dst, value...)
-	}
-	return appendEach(dst, value, func(dst, key, part []byte) []byte {
-		if key == nil {
-			return fn.appendContent(dst, part, depth-1)
-		}
-		switch string(key) {
-		case "content", "contents", "messages", "resource":
-			return fn.appendContent(dst, part, depth-1)
-		case "_meta":
-			return fn.appendMeta(dst, part, uriDepth)
-		case "uri":
-			if jsonIs(part, '"') {
-				return jsonAppendString(dst, fn(jsonString(part)))
-			}
-		}
-		return append(dst, part...)
-	})
-}
-
-func (fn uriMapper) appendMeta(dst, value []byte, depth int) []byte {
-	if depth == 0 {
-		return append(dst, value...)
-	}
-	if jsonIs(value, '"') && bytes.HasPrefix(jsonText(value), []byte("ui://")) {
-		return jsonAppendString(dst, fn(jsonString(value)))
-	}
-	return appendEach(dst, value, func(dst, _, part []byte) []byte { return fn.appendMeta(dst, part, depth-1) })
-}
-
-// appendEach appends a value, leaving each member or element to appendPart.
-// An element's key is nil.
-func appendEach(dst, value []byte, appendPart func(dst, key, part []byte) []byte) []byte {
+func (fn uriMapper) appendValue(dst, value []byte, depth int, inMeta bool) []byte {
 	switch {
-	case jsonIs(value, '{'):
-		dst = append(dst, '{')
-		for key, member := range jsonMembers(value) {
-			dst = appendPart(jsonAppendKey(dst, key), key, member)
-		}
-		return append(dst, '}')
+	case depth == 0:
+	case inMeta && jsonIs(value, '"') && bytes.HasPrefix(jsonText(value), []byte("ui://")):
+		return jsonAppendString(dst, fn(jsonString(value)))
 	case jsonIs(value, '['):
 		dst = append(dst, '[')
 		for element := range jsonElements(value) {
-			dst = appendPart(jsonAppendComma(dst), nil, element)
+			dst = fn.appendValue(jsonAppendComma(dst), element, depth-1, inMeta)
 		}
 		return append(dst, ']')
+	case jsonIs(value, '{'):
+		dst = append(dst, '{')
+		for key, member := range jsonMembers(value) {
+			dst = fn.appendMember(jsonAppendKey(dst, key), string(key), member, depth, inMeta)
+		}
+		return append(dst, '}')
+	}
+	return append(dst, value...)
+}
+
+func (fn uriMapper) appendMember(dst []byte, key string, value []byte, depth int, inMeta bool) []byte {
+	holdsContent := key == "content" || key == "contents" || key == "messages" || key == "resource"
+	switch {
+	case inMeta || holdsContent:
+		return fn.appendValue(dst, value, depth-1, inMeta)
+	case key == "_meta":
+		return fn.appendValue(dst, value, uriDepth, true)
+	case key == "uri" && jsonIs(value, '"'):
+		return jsonAppendString(dst, fn(jsonString(value)))
 	}
 	return append(dst, value...)
 }
@@ -243,7 +226,7 @@ func digestOfLink(uri string) linkDigest {
 // only their principal, if that, to connect them.
 func linkHolder(c *caller) string {
 	if c.session != nil {
-		return sessionName(c.session)
+		return c.session.id
 	}
 	return principalName(c)
 }
@@ -255,7 +238,11 @@ func (l *linkLedger) note(to *caller, uri string) {
 	holder := linkHolder(to)
 	isFirst := l.add(holder, digestOfLink(uri))
 	if isFirst && to.session != nil {
-		to.session.atClose(func() { l.forget(holder) })
+		to.session.atClose(func() {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.forgetLocked(holder)
+		})
 	}
 }
 
@@ -314,12 +301,6 @@ func (l *linkLedger) gave(ctx context.Context, uri string) bool {
 	return set != nil && (set.newer[digest] || set.older[digest])
 }
 
-func (l *linkLedger) forget(holder string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.forgetLocked(holder)
-}
-
 func (l *linkLedger) forgetLocked(holder string) {
 	if set := l.holders[holder]; set != nil {
 		l.total -= set.size()
@@ -331,13 +312,12 @@ func (l *linkLedger) forgetLocked(holder string) {
 // to read one.
 func (up *upstream) noteLinks(to *caller, method string, result []byte) {
 	onlyWhatWasRead := method == methodRead && bytes.Count(result, []byte(`"uri"`)) == 1
-	if onlyWhatWasRead || !hasURIs(result) {
+	if onlyWhatWasRead {
 		return
 	}
-	mapURIs(result, func(uri string) string {
+	for _, uri := range urisIn(result) {
 		up.links.note(to, uri)
-		return ""
-	})
+	}
 }
 
 // noteLinks does the same for a result of one of the child's own handlers. Such a
@@ -391,10 +371,7 @@ func (up *upstream) unlisted(kind Kind, key string, alone bool) *entry {
 }
 
 func (m *mount) ways(ctx context.Context, kind Kind, key string) []way {
-	target, ok := key, true
-	if !kind.named() {
-		target, ok = m.inward(key)
-	}
+	target, ok := m.inward(kind, key)
 	if !ok {
 		return nil
 	}
@@ -442,7 +419,7 @@ func (m *mount) entryFor(ctx context.Context, inner *entry) *entry {
 		return nil
 	}
 	if m.opts.Filter != nil {
-		if !m.becomeBusy(ctx) {
+		if takeTurn(ctx, m.turn) != nil {
 			return nil
 		}
 		defer m.catchUp()
@@ -456,14 +433,13 @@ func (m *mount) entryFor(ctx context.Context, inner *entry) *entry {
 
 // unlisted leads to what nothing is known of, and so never past a filter or a guard.
 func (m *mount) unlisted(kind Kind, key string, alone bool) *entry {
-	if m.opts.Filter != nil || m.opts.Guard != nil {
+	if m.screens() {
 		return nil
 	}
-	target, ok := key, true
+	target, ok := m.inward(kind, key)
 	alone = alone && m.prefix == ""
 	if !kind.named() && m.opts.RewriteURIs {
 		// A rewritten URI says whose it is, unless its prefix has lost its case.
-		target, ok = m.inward(key)
 		alone = strings.Contains(key, m.prefix)
 	}
 	if !ok || m.child.catalog.resolve(kind, target) != nil || m.child.unlisted(kind, target, alone) == nil {
