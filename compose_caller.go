@@ -7,16 +7,16 @@ package mcp
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
+	"strconv"
 	"sync/atomic"
 	"time"
 )
 
-func sessionName(s *session) string { return "session " + s.id }
-
+// principalName cannot be taken for a session's name, which is its id and has no space.
 func principalName(c *caller) string { return "principal " + c.origin.principal.ID }
 
 // isOneCall reports whether a call is all that is known of its caller.
@@ -24,16 +24,17 @@ func isOneCall(c *caller) bool { return c.origin.principal.ID == "" && c.session
 
 // callerName says whom a call's questions and logs are for, given what the last
 // round said. Two sessions are two callers, even under one principal.
-func callerName(c *caller, last continuation) string {
+func (up *upstream) callerName(c *caller, last continuation) string {
 	switch {
 	case c.session != nil:
-		return sessionName(c.session)
+		return c.session.id
 	case c.origin.principal.ID != "" && !c.origin.principal.Shared:
 		return principalName(c)
 	case last.Caller != "":
 		return last.Caller
 	}
-	return "call " + rand.Text()
+	// The proxy's id keeps it apart from the names that other replicas give.
+	return string(strconv.AppendUint([]byte(up.id), up.loneCalls.Add(1), 36))
 }
 
 // ownedByPrincipal reports whether a caller's own connection is its principal's.
@@ -44,13 +45,10 @@ func ownedByPrincipal(c *caller) bool {
 
 // ownerName says whose connection is a caller's own. It is "" for a single call.
 func ownerName(c *caller) string {
-	switch {
-	case ownedByPrincipal(c):
+	if ownedByPrincipal(c) {
 		return principalName(c)
-	case c.session != nil:
-		return sessionName(c.session)
 	}
-	return ""
+	return c.sessionID()
 }
 
 func (r *relay) owner() string { return cmp.Or(ownerName(&r.inv.caller), r.caller) }
@@ -59,7 +57,6 @@ func (r *relay) owner() string { return cmp.Or(ownerName(&r.inv.caller), r.calle
 // it outside any call.
 type guest struct {
 	caller  caller      // without what belongs to one request
-	name    string      // see callerName
 	notes   serialQueue // for the session
 	changes serialQueue // of its roots, for the upstream
 	gone    atomic.Bool
@@ -69,28 +66,23 @@ type guest struct {
 // guestFor returns the guest for a caller that has a session.
 func (up *upstream) guestFor(from *caller) *guest {
 	up.mu.Lock()
-	g := up.guests[from.session]
-	up.mu.Unlock()
-	if g != nil {
-		return g
+	g, known := up.guests[from.session]
+	if !known {
+		g = &guest{caller: caller{
+			origin:       &origin{principal: Principal{ID: from.origin.principal.ID}},
+			session:      from.session,
+			revision:     from.revision,
+			capabilities: relayable(from.capabilities),
+			level:        logOff,
+		}}
+		up.guests[from.session] = g
 	}
-
-	g = &guest{name: sessionName(from.session), caller: caller{
-		origin:       &origin{principal: Principal{ID: from.origin.principal.ID}},
-		session:      from.session,
-		revision:     from.revision,
-		capabilities: relayable(from.capabilities),
-		level:        logOff,
-	}}
-	up.mu.Lock()
-	first := cmp.Or(up.guests[from.session], g)
-	up.guests[from.session] = first
 	up.mu.Unlock()
-	if first == g {
+	if !known {
 		from.session.onRootsChanged(func() { up.rootsChanged(g) })
 		from.session.atClose(func() { up.farewell(g) })
 	}
-	return first
+	return g
 }
 
 // farewell forgets a session that has ended, and closes its own connections.
@@ -104,7 +96,7 @@ func (up *upstream) farewell(g *guest) {
 	up.mu.Unlock()
 
 	for _, ch := range up.allChannels() {
-		if ch.key.owner == g.name {
+		if ch.key.owner == g.caller.session.id {
 			ch.closeWhenIdle()
 		}
 	}
@@ -204,7 +196,7 @@ func (up *upstream) greet(from *caller) {
 	if g := ch.soleGuest(); g != nil && !wasSole {
 		up.goroutines.spawn(func() {
 			ch.prepare(up.ctx, &g.caller, l)
-			ch.shareRoots(up.ctx, &g.caller, g.name)
+			ch.shareRoots(up.ctx, &g.caller, g.caller.session.id)
 		})
 	}
 }
@@ -325,7 +317,7 @@ func (ch *channel) noteRootsAskedLocked(r *relay, g *guest) {
 	case r != nil && (ch.personal || g != nil) && declares(r.inv.capabilities, "roots"):
 		ch.roots.of = r.caller
 	case g != nil && g.listens() && declares(g.caller.capabilities, "roots"):
-		ch.roots.of = g.name
+		ch.roots.of = g.caller.session.id
 	default: // it is refused, so the next call sees to it
 		ch.roots.of = ""
 		return
@@ -452,7 +444,7 @@ const visitState = `{"gomcp/visits":true}`
 // it as it is. A stateless one has no such error, so the visits become questions.
 func (r *relay) visitsFirst(err error) *suspension {
 	remote, ok := errorAs[remoteError](err)
-	if !ok || remote.err.Code != codeURLRequired || !methodNamed(r.out.method).runsHandler {
+	if !ok || remote.err.Code != codeURLRequired || errors.Is(err, errDial) || !methodNamed(r.out.method).runsHandler {
 		return nil
 	}
 	questions := map[string]question{}

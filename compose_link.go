@@ -357,7 +357,7 @@ func (up *upstream) ways(ctx context.Context, kind Kind, uri string) []way {
 
 	e := up.server.catalog.resolve(kind, uri)
 	if e == nil {
-		e = up.entry(kind, uri, jsonSet(jsonOf(uriParams{uri}), "name", jsonQuote(uri)))
+		e = up.entry(kind, uri, jsonSet(jsonOf(uriParams{uri}), "name", jsonQuote(uri)), false)
 	}
 	// An upstream that has no resources is likely to be pointing at another's.
 	return []way{{entry: e, server: up.server, firm: given && up.main.hasList(KindResource)}}
@@ -367,7 +367,7 @@ func (up *upstream) unlisted(kind Kind, key string, alone bool) *entry {
 	if !alone {
 		return nil
 	}
-	return up.entry(kind, key, nil)
+	return up.entry(kind, key, nil, false)
 }
 
 func (m *mount) ways(ctx context.Context, kind Kind, key string) []way {

@@ -35,10 +35,13 @@ type upstreamList map[string]*listed
 
 // A listed is one definition of an upstream's.
 type listed struct {
-	digest   [sha256.Size]byte // of it as it came
-	entry    *entry            // nil if it is left out
-	apps     []string          // the ui:// addresses that a tool names
-	taskOnly bool              // the upstream runs the tool only as a task
+	digest [sha256.Size]byte // of it as it came
+	entry  *entry            // nil if it is left out
+	apps   []string          // the ui:// addresses that a tool names
+
+	// viewers is nil if the main connection lists it. Otherwise it has the callers
+	// whose connections do, each with whether its definition is this one.
+	viewers map[string]bool
 }
 
 func (up *upstream) markStale() { signalOnce(up.stale) }
@@ -49,13 +52,13 @@ func (up *upstream) follow() {
 	client := up.main.client
 	var pace listPace
 	for failures := 0; up.ctx.Err() == nil; {
-		began, before := time.Now(), up.lists
+		began, before := time.Now(), up.main.currentLists()
 		err := up.read()
 		up.report(err)
-		rested := pace.rest(began, !up.lists.equal(before))
+		rested := pace.rest(began, !up.main.currentLists().equal(before))
 
 		var again <-chan time.Time
-		if err != nil || slices.Contains(up.failing[:], true) {
+		if err != nil || errors.Join(up.failed[:]...) != nil {
 			again = time.After(client.backoff().delay(failures))
 			failures++
 		} else {
@@ -64,26 +67,16 @@ func (up *upstream) follow() {
 				again = time.After(pollInterval)
 			}
 		}
-		up.awaitStale(again)
-		sleep(up.ctx, time.Until(rested))
-	}
-}
-
-// awaitStale returns when it is time for a reading, and publishes what callers
-// unlock meanwhile.
-func (up *upstream) awaitStale(again <-chan time.Time) {
-	for {
 		select {
-		case <-up.unlocked:
-			up.publish()
-			continue
 		case <-up.stale:
 		case <-again:
 		case <-up.ctx.Done():
 		}
-		return
+		sleep(up.ctx, time.Until(rested))
 	}
 }
+
+func (ch *channel) currentLists() upstreamLists { return valueOf(ch.lists.Load()) }
 
 // all yields the definitions that are not left out.
 func (l upstreamLists) all() iter.Seq[*listed] {
@@ -213,35 +206,35 @@ type reading struct {
 // refresh brings the catalog into line with the upstream's lists. One that
 // cannot be read keeps its last entries, and costs the others nothing.
 func (up *upstream) refresh(ctx context.Context) error {
+	var lists upstreamLists
 	readings := make(chan reading, len(kinds))
 	asked := 0
 	for kind := KindTool; kind.valid(); kind++ {
 		if up.main.hasList(kind) {
 			asked++
-			old := up.lists[kind]
+			old := up.main.currentLists()[kind]
+			lists[kind] = old
 			go func() { readings <- up.main.readList(ctx, kind, old) }()
-		} else {
-			up.lists[kind] = nil
-			up.failing[kind] = false
 		}
 	}
 
-	var failed []reading
+	var failed [len(kinds)]error
 	var behind []string
 	var patience <-chan time.Time
+	anyRead := false
 	for left := asked; left > 0; {
 		select {
 		case <-patience: // the tools need not wait for a list that hangs
-			up.publish()
+			up.main.publish(lists)
 			up.report(nil)
 		case r := <-readings:
 			left--
+			failed[r.kind] = r.err
 			if r.err != nil {
-				failed = append(failed, r)
 				continue
 			}
-			up.lists[r.kind] = r.list
-			up.failing[r.kind] = false
+			anyRead = true
+			lists[r.kind] = r.list
 			if r.behind != nil {
 				behind = r.behind
 			}
@@ -250,33 +243,23 @@ func (up *upstream) refresh(ctx context.Context) error {
 			}
 		}
 	}
-	if err := up.judge(failed, len(failed) == asked); err != nil {
-		return err
+
+	nothingKept := up.main.lists.Load() == nil
+	for kind, err := range failed {
+		unusable := err != nil && !anyRead && (nothingKept || isOutage(err))
+		if unusable || isLoopError(err) {
+			return fmt.Errorf("%s: %w", kinds[kind].list, err)
+		}
+		if err != nil && up.failed[kind] == nil && up.ctx.Err() == nil {
+			const warning = "a list could not be read, and keeps its last entries"
+			up.opts.Client.Logger.Warn(warning, "method", kinds[kind].list, "error", err)
+		}
+		up.failed[kind] = err
 	}
 	up.mu.Lock()
 	up.behind = behind
 	up.mu.Unlock()
-	up.publish()
-	return nil
-}
-
-// judge returns the error of a failed list if that leaves the upstream unusable,
-// and otherwise logs each new failure.
-func (up *upstream) judge(failed []reading, all bool) error {
-	slices.SortFunc(failed, func(a, b reading) int { return cmp.Compare(a.kind, b.kind) })
-	nothingKept := up.shown == nil
-	for _, r := range failed {
-		unusable := all && (nothingKept || isOutage(r.err))
-		if unusable || isLoopError(r.err) {
-			return fmt.Errorf("%s: %w", kinds[r.kind].list, r.err)
-		}
-	}
-	for _, r := range failed {
-		if !up.failing[r.kind] && up.ctx.Err() == nil {
-			up.opts.Client.Logger.Warn("a list could not be read, and keeps its last entries", "method", kinds[r.kind].list, "error", r.err)
-		}
-		up.failing[r.kind] = true
-	}
+	up.main.publish(lists)
 	return nil
 }
 
@@ -326,13 +309,13 @@ func (up *upstream) adopt(kind Kind, key string, def []byte, warn func(string)) 
 			def = template
 		}
 	}
-	l := &listed{taskOnly: kind == KindTool && jsonString(jsonGet(def, "execution", "taskSupport")) == "required"}
+	taskOnly := kind == KindTool && jsonString(jsonGet(def, "execution", "taskSupport")) == "required"
 	def = mendDefinition(kind, def, warn)
 	if def == nil {
-		return l
+		return &listed{}
 	}
 
-	l.entry = up.entry(kind, key, def)
+	l := &listed{entry: up.entry(kind, key, def, taskOnly)}
 	var err error
 	switch kind {
 	case KindTemplate:
@@ -347,45 +330,69 @@ func (up *upstream) adopt(kind Kind, key string, def []byte, warn func(string)) 
 	return l
 }
 
-// publish puts what has been read into the catalog, in one step.
-func (up *upstream) publish() {
-	shown := map[slot]*entry{}
-	apps, taskOnly := map[string]bool{}, map[string]bool{}
-	show := func(l *listed, e *entry) {
-		shown[e.slot()] = e
+// publish makes lists the connection's, and waits until the catalog shows that.
+// One update may wait behind the one that is running, and covers any more.
+func (ch *channel) publish(lists upstreamLists) {
+	ch.lists.Store(&lists)
+	ch.up.updates.add(1, 2, ch.up.updateCatalog)
+	ch.up.updates.wait(context.Background())
+}
+
+// updateCatalog puts the lists of all connections into the catalog, in one step.
+// An entry that has not changed stays as it is.
+func (up *upstream) updateCatalog() {
+	shown := map[slot]*listed{}
+	for l := range up.main.currentLists().all() {
+		shown[l.entry.slot()] = l
+	}
+	up.addUnlocked(shown)
+
+	var edits []edit
+	apps := map[string]bool{}
+	for at, l := range shown {
+		old := valueOf(up.shown[at])
+		if old.digest == l.digest && maps.Equal(old.viewers, l.viewers) {
+			shown[at] = up.shown[at]
+		} else {
+			edits = append(edits, edit{old.entry, l.entry})
+		}
 		for _, uri := range l.apps {
 			apps[uri] = true
 		}
-		if l.taskOnly {
-			taskOnly[e.key] = true
-		}
 	}
-	for l := range up.lists.all() {
-		show(l, l.entry)
-	}
-	up.extras = up.findExtras(shown)
-	for _, x := range up.extras {
-		show(x.listed, x.guarded)
-	}
-	up.mu.Lock()
-	up.published = up.lists
-	up.apps = apps
-	up.taskOnly = taskOnly
-	up.mu.Unlock()
-
-	var edits []edit
-	for at, e := range shown {
-		if up.shown[at] != e {
-			edits = append(edits, edit{up.shown[at], e})
-		}
-	}
-	for at, e := range up.shown {
+	for at, old := range up.shown {
 		if shown[at] == nil {
-			edits = append(edits, edit{before: e})
+			edits = append(edits, edit{before: old.entry})
 		}
 	}
 	up.shown = shown
+	up.mu.Lock()
+	up.apps = apps
+	up.mu.Unlock()
 	_ = up.server.catalog.apply(func() ([]edit, error) { return edits, nil }) // the plan cannot fail
+}
+
+// addUnlocked adds the definitions that only some callers' connections have.
+func (up *upstream) addUnlocked(shown map[slot]*listed) {
+	channels := up.allChannels()[1:]
+	slices.SortFunc(channels, func(a, b *channel) int { return cmp.Compare(a.key.owner, b.key.owner) })
+	for _, ch := range channels {
+		viewer := ch.viewer()
+		if viewer == "" {
+			continue
+		}
+		for l := range ch.currentLists().all() {
+			at := l.entry.slot()
+			if shown[at] == nil {
+				guarded := *l.entry
+				shown[at] = &listed{digest: l.digest, entry: &guarded, apps: l.apps, viewers: map[string]bool{}}
+				guarded.allow = shown[at].allow
+			}
+			if first := shown[at]; first.viewers != nil {
+				first.viewers[viewer] = l.digest == first.digest
+			}
+		}
+	}
 }
 
 // viewer returns the ownerName of the connection's one caller, or "".
@@ -394,7 +401,7 @@ func (ch *channel) viewer() string {
 		return ch.key.owner
 	}
 	if g := ch.soleGuest(); g != nil {
-		return g.name
+		return g.caller.session.id
 	}
 	return ""
 }
@@ -413,17 +420,11 @@ func (ch *channel) watchOwnLists(ctx context.Context, l *link) {
 }
 
 func (ch *channel) followOwnLists(stale <-chan struct{}) {
-	up, ctx := ch.up, ch.client.ctx
+	ctx := ch.client.ctx
 	var pace listPace
 	for await(ctx, stale) {
 		// What is the same as on the main connection is then held only once.
-		up.mu.Lock()
-		before := up.published
-		up.mu.Unlock()
-		if own := ch.own.Load(); own != nil {
-			before = *own
-		}
-
+		before := valueOf(cmp.Or(ch.lists.Load(), ch.up.main.lists.Load()))
 		began, lists := time.Now(), before
 		for kind := KindTool; kind.valid(); kind++ {
 			if !ch.hasList(kind) {
@@ -435,66 +436,25 @@ func (ch *channel) followOwnLists(stale <-chan struct{}) {
 		}
 		changed := !lists.equal(before)
 		if changed {
-			ch.own.Store(&lists)
-			signalOnce(up.unlocked)
+			ch.publish(lists)
 		}
 		sleep(ctx, time.Until(pace.rest(began, changed)))
 	}
-	if ch.own.Swap(nil) != nil {
-		signalOnce(up.unlocked)
+	if ch.lists.Load() != nil {
+		ch.publish(upstreamLists{})
 	}
-}
-
-// An extra is an entry that the main connection lacks and some callers' have.
-type extra struct {
-	*listed
-	// viewers has those callers, each with whether its definition is this one.
-	viewers map[string]bool
-	guarded *entry
-}
-
-// findExtras returns the entries that callers have besides those shown to all.
-// One that has not changed stays as it is.
-func (up *upstream) findExtras(shown map[slot]*entry) map[slot]*extra {
-	channels := up.allChannels()
-	slices.SortFunc(channels, func(a, b *channel) int { return cmp.Compare(a.key.owner, b.key.owner) })
-	extras := map[slot]*extra{}
-	for _, ch := range channels {
-		viewer := ch.viewer()
-		for l := range valueOf(ch.own.Load()).all() {
-			at := l.entry.slot()
-			if viewer == "" || shown[at] != nil {
-				continue
-			}
-			if extras[at] == nil {
-				extras[at] = &extra{listed: l, viewers: map[string]bool{}}
-			}
-			extras[at].viewers[viewer] = l.digest == extras[at].digest
-		}
-	}
-
-	for at, x := range extras {
-		if old := up.extras[at]; old != nil && old.listed == x.listed && maps.Equal(old.viewers, x.viewers) {
-			extras[at] = old
-			continue
-		}
-		guarded := *x.entry
-		guarded.allow = x.allow
-		x.guarded = &guarded
-	}
-	return extras
 }
 
 var errNotUnlocked = errors.New("the caller's connection does not list it")
 
 // allow lets a caller whose definition is another use the entry, and not list it.
-func (x *extra) allow(ctx context.Context) error {
+func (l *listed) allow(ctx context.Context) error {
 	inv := invocationFrom(ctx)
 	if inv == nil {
 		return errNotUnlocked
 	}
 	inv.private.Store(true)
-	same, has := x.viewers[ownerName(&inv.caller)]
+	same, has := l.viewers[ownerName(&inv.caller)]
 	listing := methodNamed(inv.req.Method).lists != 0
 	if !has || (listing && !same) {
 		return errNotUnlocked
@@ -669,22 +629,20 @@ func withoutHostKeys(req *Request, def []byte) *Request {
 	args, _ := req.arguments() // forwarding reports the error
 
 	// Each key is looked up once, however often a caller repeats it.
-	unwanted := map[string]bool{}
-	isPresent := func(key string) bool { return jsonGet(args, key) != nil }
+	found := map[string]bool{}
 	for key := range jsonMembersPast(args, req.longestText) {
-		_, seen := unwanted[string(key)]
-		if !seen && addedByHost(key, func(string) bool { return true }) {
-			declared := jsonGet(def, "inputSchema", "properties", string(key)) != nil
-			unwanted[string(key)] = !declared && addedByHost(key, isPresent)
+		if addedByHost(key, func(string) bool { return true }) {
+			found[string(key)] = true
 		}
 	}
-	for key, drop := range unwanted {
-		if drop {
+	if len(found) == 0 {
+		return req
+	}
+	for key := range found {
+		declared := jsonGet(def, "inputSchema", "properties", key) != nil
+		if !declared && addedByHost([]byte(key), func(other string) bool { return found[other] }) {
 			args = jsonSet(args, key, nil)
 		}
-	}
-	if len(unwanted) == 0 {
-		return req
 	}
 	params, _ := req.params()
 	changed := *req

@@ -31,11 +31,11 @@ type channel struct {
 	key       channelKey
 	personal  bool // its owner is one caller
 	client    *Client
-	closed    chan struct{}               // closed when it has given up its place
-	header    atomic.Pointer[http.Header] // the latest credentials, for what no call sends
+	closed    chan struct{} // closed when it has given up its place
+	header    atomic.Value  // the latest credentials, an http.Header, for what no call sends
 	warned    atomic.Bool
 	announced atomic.Uint32                 // the features whose lists the upstream has announced changes to
-	own       atomic.Pointer[upstreamLists] // its lists, once it has announced a change
+	lists     atomic.Pointer[upstreamLists] // as last published; a caller's has none until it announces a change
 
 	turn     chan struct{} // held to get the upstream ready for a call
 	watching bool          // its own lists are followed; guarded by turn
@@ -56,13 +56,13 @@ type channel struct {
 	guests     []*guest       // the sessions that have used it
 	crowded    bool           // and so has someone who is not among them
 	roots      rootsState
-	questions  map[string][]*openQuestion // by holder, oldest first
+	questions  []*openQuestion // oldest first
 }
 
 // newChannel returns one that has not begun to connect.
 func (up *upstream) newChannel(key channelKey, changed func()) (*channel, error) {
 	declared := Capabilities{}
-	for name, settings := range jsonMembers([]byte(cmp.Or(key.capabilities, allCapabilities))) {
+	for name, settings := range jsonMembers([]byte(cmp.Or(key.capabilities, string(allCapabilities)))) {
 		declared[string(name)] = settings
 	}
 	o := up.opts.Client
@@ -76,17 +76,11 @@ func (up *upstream) newChannel(key channelKey, changed func()) (*channel, error)
 		return nil, err
 	}
 
-	ch := &channel{
-		up:        up,
-		key:       key,
-		client:    client,
-		turn:      make(chan struct{}, 1),
-		callers:   map[string]int{},
-		questions: map[string][]*openQuestion{},
-	}
+	ch := &channel{up: up, key: key, client: client, turn: make(chan struct{}, 1), callers: map[string]int{}}
+	ch.header.Store(http.Header(nil))
 	client.shared = &sharing{untied: ch.untied, changed: changed}
 	if up.opts.Credentials != nil {
-		client.ctx = context.WithValue(client.ctx, credentialsKey{}, func() http.Header { return valueOf(ch.header.Load()) })
+		client.ctx = context.WithValue(client.ctx, credentialsKey{}, func() http.Header { return ch.header.Load().(http.Header) })
 	}
 	return ch, nil
 }
@@ -101,7 +95,7 @@ func (ch *channel) currentLink() *link {
 	return nil
 }
 
-// allChannels returns the main channel and the callers'.
+// allChannels returns the main channel, and then the callers'.
 func (up *upstream) allChannels() []*channel {
 	up.mu.Lock()
 	defer up.mu.Unlock()
@@ -150,7 +144,7 @@ func lastWord(text string) string {
 func (up *upstream) authorize(ctx context.Context) error {
 	header, err := up.credentials(withoutCaller(ctx)) // even if a handler makes the proxy
 	if err == nil {
-		up.main.header.Store(&header)
+		up.main.header.Store(header)
 	}
 	return err
 }
@@ -211,16 +205,15 @@ func (up *upstream) acquire(ctx context.Context, r *relay) (context.Context, *ch
 	if err != nil {
 		return nil, nil, markedError{err, errUnavailable}
 	}
-	ch, err := up.use(r, up.channelKeyFor(r, header, main, false), header)
-	if err != nil || ch.admit(&r.inv.caller) {
-		return ctx, ch, err
+
+	// One's own connection admits one, so there are two tries at most.
+	for apart := false; ; apart = true {
+		ch, err := up.use(r, up.channelKeyFor(r, header, main, apart), header)
+		if err != nil || ch.admit(&r.inv.caller) {
+			return ctx, ch, err
+		}
+		ch.release()
 	}
-	ch.release()
-	ch, err = up.use(r, up.channelKeyFor(r, header, main, true), header)
-	if err == nil {
-		ch.admit(&r.inv.caller) // one's own connection admits one
-	}
-	return ctx, ch, err
 }
 
 // use counts a relay as a user of the channel under key, which it makes if it must.
@@ -244,7 +237,7 @@ func (up *upstream) use(r *relay, key channelKey, header http.Header) (ch *chann
 	}
 	ch.mixed = ch.mixed || holder != ch.holder
 	ch.users++
-	ch.header.Store(&header)
+	ch.header.Store(header)
 	return ch, nil
 }
 
@@ -402,42 +395,39 @@ func (ch *channel) prepare(ctx context.Context, from *caller, l *link) {
 }
 
 // An openQuestion is one of the upstream's that waits for a caller's answer.
-type openQuestion struct{ cancel context.CancelCauseFunc }
+type openQuestion struct {
+	holder string
+	cancel context.CancelCauseFunc
+}
 
 // holdQuestion counts a question until done is called. Its call keeps a place at
 // the upstream even if the caller never comes back. So before a shared connection
 // is full of them, the oldest of whoever has the most is refused.
 func (ch *channel) holdQuestion(ctx context.Context, holder string) (_ context.Context, done func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
-	q := &openQuestion{cancel}
+	q := &openQuestion{holder, cancel}
+	forgetLocked := func(gone *openQuestion) {
+		ch.questions = slices.DeleteFunc(ch.questions, func(q *openQuestion) bool { return q == gone })
+	}
+
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	total, most := 0, holder
-	for other, open := range ch.questions {
-		total += len(open)
-		if len(open) > len(ch.questions[most]) {
-			most = other
-		}
-	}
+	ch.questions = append(ch.questions, q)
 	limit := ch.client.limits.Calls
-	if total > 0 && total+1 >= limit-limit/16 && !ch.personal {
-		oldest := ch.questions[most][0]
+	if len(ch.questions) >= max(2, limit-limit/16) && !ch.personal {
+		held := map[string]int{}
+		for _, open := range ch.questions {
+			held[open.holder]++
+		}
+		oldest := slices.MaxFunc(ch.questions, func(a, b *openQuestion) int { return held[a.holder] - held[b.holder] })
 		oldest.cancel(fmt.Errorf("too many questions await answers: the limit is %d (Limits.Calls)", limit))
-		ch.forgetQuestionLocked(most, oldest)
+		forgetLocked(oldest)
 	}
-	ch.questions[holder] = append(ch.questions[holder], q)
 
 	return ctx, func() {
 		cancel(nil)
 		ch.mu.Lock()
 		defer ch.mu.Unlock()
-		ch.forgetQuestionLocked(holder, q)
-	}
-}
-
-func (ch *channel) forgetQuestionLocked(holder string, q *openQuestion) {
-	ch.questions[holder] = slices.DeleteFunc(ch.questions[holder], func(other *openQuestion) bool { return other == q })
-	if len(ch.questions[holder]) == 0 {
-		delete(ch.questions, holder)
+		forgetLocked(q)
 	}
 }

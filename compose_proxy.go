@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -97,7 +98,6 @@ func Proxy(ctx context.Context, t Transport, opts *ProxyOptions) (*Server, error
 		guests:    map[*session]*guest{},
 		visits:    map[visit]*guest{},
 		places:    make(chan struct{}, positiveOr(o.MaxConnections, 64)),
-		unlocked:  make(chan struct{}, 1),
 	}
 	up.ctx, up.cancel = context.WithCancel(context.Background())
 	up.down = up.unavailable()
@@ -120,30 +120,28 @@ type upstream struct {
 	goroutines workGroup
 	places     chan struct{} // holds one for each connection but the main one, until it has closed
 	links      linkLedger
+	loneCalls  atomic.Uint64 // see callerName
 
-	main     *channel      // lists, and is shared by callers where it can be
-	stale    chan struct{} // asks for the lists to be read again
-	unlocked chan struct{} // says that the lists of a caller's own connection have changed
-	tried    chan struct{} // closed after the first reading, with initial set to its error
-	initial  error
+	main    *channel      // lists, and is shared by callers where it can be
+	stale   chan struct{} // asks for the lists to be read again
+	tried   chan struct{} // closed after the first reading, with initial set to its error
+	initial error
 
 	// For follow alone.
-	watching bool             // the upstream has agreed to announce changes
-	lists    upstreamLists    // as the main connection last gave them
-	failing  [len(kinds)]bool // the lists that could not be read then
-	shown    map[slot]*entry  // what is in the catalog
-	extras   map[slot]*extra  // those of them that only some callers have
+	watching bool              // the upstream has agreed to announce changes
+	failed   [len(kinds)]error // why each list could not be read last time
 
-	mu        sync.Mutex
-	published upstreamLists // a copy of lists
-	down      error         // for callers: the cause is in the log
-	behind    []string      // the ids of the proxies that the upstream stands for
-	channels  map[channelKey]*channel
-	leaving   []*channel // dropped and perhaps not yet closed, oldest first
-	guests    map[*session]*guest
-	visits    map[visit]*guest // who was sent to each URL
-	taskOnly  map[string]bool  // the tools that the upstream runs only as tasks
-	apps      map[string]bool  // the ui:// addresses in its tools' definitions
+	updates serialQueue      // runs updateCatalog
+	shown   map[slot]*listed // what that has put into the catalog
+
+	mu       sync.Mutex
+	down     error    // for callers: the cause is in the log
+	behind   []string // the ids of the proxies that the upstream stands for
+	channels map[channelKey]*channel
+	leaving  []*channel // dropped and perhaps not yet closed, oldest first
+	guests   map[*session]*guest
+	visits   map[visit]*guest // who was sent to each URL
+	apps     map[string]bool  // the ui:// addresses in its tools' definitions
 }
 
 func (up *upstream) unavailable() error {
@@ -178,15 +176,15 @@ func isLoopError(err error) bool {
 }
 
 // entry returns one that forwards. Its definition may be nil.
-func (up *upstream) entry(kind Kind, key string, def []byte) *entry {
+func (up *upstream) entry(kind Kind, key string, def []byte, taskOnly bool) *entry {
 	e := &entry{kind: kind, key: key, def: def, owner: up.owner}
-	wraps := wrapsResult(jsonGet(def, "outputSchema"))
+	tool := toolTraits{wraps: wrapsResult(jsonGet(def, "outputSchema")), taskOnly: taskOnly}
 	closed := isClosedSchema(jsonGet(def, "inputSchema")) && !up.opts.Server.StrictArguments
 	e.handle = func(ctx context.Context, req *Request) (any, error) {
 		if closed {
 			req = withoutHostKeys(req, def)
 		}
-		return up.forward(ctx, req, wraps)
+		return up.forward(ctx, req, tool)
 	}
 	return e
 }
@@ -296,38 +294,33 @@ func (up *upstream) close() {
 // allCapabilities are declared by a connection whose callers are not known yet.
 // That includes the one that lists, and servers list the tools of an MCP App, or
 // those that ask questions, only to a client that could use them.
-const allCapabilities = `{"roots":{"listChanged":true},"sampling":{"tools":{},"context":{}},"elicitation":{"form":{},"url":{}},` +
-	`"extensions":{"io.modelcontextprotocol/ui":{"mimeTypes":["text/html;profile=mcp-app"]}}}`
+var allCapabilities = []byte(`{"roots":{"listChanged":true},"sampling":{"tools":{},"context":{}},"elicitation":{"form":{},"url":{}},` +
+	`"extensions":{"io.modelcontextprotocol/ui":{"mimeTypes":["text/html;profile=mcp-app"]}}}`)
 
-// relayedCapabilities are all that a proxy can relay, each under the path that
-// a caller must declare.
-var relayedCapabilities = [][]string{
-	{"roots"},
-	{"sampling"}, {"sampling", "tools"}, {"sampling", "context"},
-	{"elicitation", "form"}, {"elicitation", "url"},
-}
-
-// relayable returns the part of a caller's capabilities that a proxy relays,
-// spelt the same for all who have it.
+// relayable returns the part of a caller's capabilities that a proxy relays, spelt
+// the same for all who have it: what it has of allCapabilities, and any extension.
 func relayable(capabilities []byte) []byte {
-	out := []byte("{}")
-	for _, path := range relayedCapabilities {
-		if canAnswer(capabilities, path...) {
-			settings := []byte("{}")
-			if len(path) > 1 {
-				settings = jsonSet(jsonGet(out, path[0]), path[1], settings)
-			}
-			out = jsonSet(out, path[0], settings)
+	out := append(make([]byte, 0, len(capabilities)+len("{}")), '{')
+	for name, settings := range jsonMembers(allCapabilities) {
+		declared := jsonGet(capabilities, string(name))
+		if !declares(declared) {
+			continue
 		}
+		if string(name) == "extensions" {
+			out = jsonAppendMember(out, name, relayedExtensions(declared))
+			continue
+		}
+		out = append(jsonAppendKey(out, name), '{')
+		for setting, value := range jsonMembers(settings) {
+			// An empty object means forms too, and older Java servers take nothing else.
+			implied := string(setting) == "form" && !declares(declared, "url")
+			if declares(declared, string(setting)) && !implied {
+				out = jsonAppendMember(out, setting, value)
+			}
+		}
+		out = append(out, '}')
 	}
-	if declares(capabilities, "roots", "listChanged") {
-		out = jsonSet(out, "roots", []byte(`{"listChanged":true}`))
-	}
-	// An empty object means forms too, and older Java servers take nothing else.
-	if string(jsonGet(out, "elicitation")) == `{"form":{}}` {
-		out = jsonSet(out, "elicitation", []byte("{}"))
-	}
-	return jsonSet(out, "extensions", relayedExtensions(jsonGet(capabilities, "extensions")))
+	return append(out, '}')
 }
 
 // maxExtensionBytes bounds the extensions that a proxy keeps for either side.
@@ -351,9 +344,9 @@ func relayedExtensions(extensions []byte) []byte {
 
 // statelessCapabilities returns what a stateless request declares for a caller.
 func (up *upstream) statelessCapabilities(from *caller) []byte {
-	capabilities := []byte("{}")
-	if jsonIs(from.capabilities, '{') {
-		capabilities = from.capabilities
+	capabilities := from.capabilities
+	if !jsonIs(capabilities, '{') {
+		capabilities = []byte("{}")
 	}
 	if extensions := jsonGet(capabilities, "extensions"); extensions != nil {
 		capabilities = jsonSet(capabilities, "extensions", relayedExtensions(extensions))

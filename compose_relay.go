@@ -31,21 +31,28 @@ import (
 // A relay is a request outstanding at an upstream. It receives what the upstream
 // sends in the course of that.
 type relay struct {
-	inv     *invocation // the caller's own, or one that can be parked
-	caller  string      // see callerName
-	out     *outgoing
+	inv     *invocation // the caller's, in the round that sent the request
+	req     *Request
+	tool    toolTraits
+	caller  string // see callerName
+	out     outgoing
 	channel *channel
 	place   *list.Element // among the channel's relays
 	forTask bool          // it needs the stateless era, whatever the caller's
 
-	notes    serialQueue // so that a slow caller holds up nobody else
-	asked    atomic.Bool
+	parked   atomic.Pointer[parkedCall] // see park
+	notes    serialQueue                // so that a slow caller holds up nobody else
 	finished atomic.Bool
 }
 
-// forward is the handler of a proxy's entries. Wraps says that the entry's output
-// schema is not an object's.
-func (up *upstream) forward(ctx context.Context, req *Request, wraps bool) (any, error) {
+// A toolTraits is what relaying has to know of a tool's definition.
+type toolTraits struct {
+	wraps    bool // its output schema is not an object's
+	taskOnly bool // the upstream runs it only as a task of 2025-11-25
+}
+
+// forward is the handler of a proxy's entries.
+func (up *upstream) forward(ctx context.Context, req *Request, tool toolTraits) (any, error) {
 	inv := invocationFrom(ctx)
 	if inv == nil {
 		return nil, errLostContext
@@ -68,10 +75,10 @@ func (up *upstream) forward(ctx context.Context, req *Request, wraps bool) (any,
 		result, err = inv.resumeParked(ctx, last.Parked)
 	} else {
 		// For a session-era caller, only a stateless upstream leaves a continuation.
-		result, err = up.send(ctx, &relay{inv: inv, forTask: last.Caller != ""}, req, last, wraps)
+		result, err = up.send(ctx, &relay{inv: inv, req: req, tool: tool, forTask: last.Caller != ""}, last)
 	}
 	if requiresTasks(err) && !inv.revision.stateless() {
-		result, err = up.send(ctx, &relay{inv: inv, forTask: true}, req, continuation{}, wraps)
+		result, err = up.send(ctx, &relay{inv: inv, req: req, tool: tool, forTask: true}, continuation{})
 	}
 	if err != nil {
 		return nil, up.failure(ctx, inv, err)
@@ -80,67 +87,79 @@ func (up *upstream) forward(ctx context.Context, req *Request, wraps bool) (any,
 }
 
 // send makes one round of a request.
-func (up *upstream) send(ctx context.Context, r *relay, req *Request, last continuation, wraps bool) (_ any, err error) {
+func (up *upstream) send(ctx context.Context, r *relay, last continuation) (_ any, err error) {
 	inv, task := r.inv, sourceTaskFrom(ctx)
-	r.caller = cmp.Or(valueOf(task).Caller, callerName(&inv.caller, last))
-	if r.out, err = up.outgoing(inv, req, task); err != nil {
+	r.caller = cmp.Or(valueOf(task).Caller, up.callerName(&inv.caller, last))
+	if err := up.translate(r, task); err != nil {
 		return nil, err
 	}
 	if ctx, r.channel, err = up.acquire(ctx, r); err != nil {
 		return nil, err
 	}
 	ch := r.channel
-	if req.Method == methodSubscribe {
-		return nil, ch.subscribe(ctx, req.Target)
+	if r.req.Method == methodSubscribe {
+		return nil, ch.subscribe(ctx, r.req.Target)
 	}
 	if inv.requestID == nil { // an extension's notification
 		defer ch.release()
 		if _, err := ch.client.awaitFirstLink(ctx); err != nil {
 			return nil, err
 		}
-		return nil, ch.client.notify(ctx, r.out)
+		return nil, ch.client.notify(ctx, &r.out)
 	}
 
-	// If the upstream turns out to have sessions, a question may have to wait
-	// for a later request. It can come as soon as the relay has entered.
-	var parked *parkedCall
-	_, canWait := inv.line.(waitingLine)
-	mayBeAsked := methodNamed(req.Method).runsHandler && inv.takesQuestions()
-	if mayBeAsked && !canWait {
-		parked = inv.newParkedCall(ctx, req)
-		r.inv = &parked.inv
+	// An upstream that has sessions can ask as soon as the relay has entered.
+	if l := ch.currentLink(); l == nil || !l.revision.stateless() {
+		r.park(ctx)
 	}
 	r.out.receiver = r
 	r.out.settled = func() { ch.leave(r) }
 	l, err := ch.enter(ctx, r)
 	if err != nil {
-		r.finish(ctx, false)
-		return nil, markedError{err, errUnavailable}
+		return nil, r.finish(ctx, markedError{err, errUnavailable})
 	}
 	ch.prepare(ctx, &inv.caller, l)
 	if l.revision.stateless() {
-		return r.statelessRound(ctx, inv, last, wraps)
+		return r.statelessRound(ctx, last)
 	}
-	if parked == nil {
-		return r.sessionCall(ctx, req)
+	if parked := r.park(ctx); parked != nil {
+		return parked.start(ctx, r.sessionCall)
 	}
-	return parked.start(ctx, r.sessionCall)
+	return r.sessionCall(ctx, r.req)
+}
+
+// park returns the call in which the upstream's questions wait for the caller's
+// later requests, or nil if they have no need to.
+func (r *relay) park(ctx context.Context) *parkedCall {
+	_, canWait := r.line().(waitingLine) // as it can once it is parked
+	if !canWait && methodNamed(r.req.Method).runsHandler && r.inv.takesQuestions() {
+		r.parked.Store(r.inv.newParkedCall(ctx, r.req))
+	}
+	return r.parked.Load()
+}
+
+// line returns the one that leads to the caller, in whichever round it is by now.
+func (r *relay) line() line {
+	if parked := r.parked.Load(); parked != nil {
+		return parked
+	}
+	return r.inv.line
 }
 
 // sessionCall makes the whole of a request to a session-era upstream, whose
 // results are wrapped already.
 func (r *relay) sessionCall(ctx context.Context, req *Request) (any, error) {
-	if methodNamed(r.out.method).runsHandler {
+	if methodNamed(req.Method).runsHandler {
 		r.channel.shareRoots(ctx, &r.inv.caller, r.caller)
 	}
 	var result []byte
 	var err error
-	if r.channel.up.runsOnlyAsTask(req) {
+	if r.tool.taskOnly && req.Method == methodCall {
 		result, err = r.callAsOlderTask(ctx)
 	} else {
-		result, err = r.channel.client.roundTrip(ctx, r.out)
+		result, err = r.channel.client.roundTrip(ctx, &r.out)
 	}
-	if err := r.settle(ctx, err); err != nil {
+	if err := r.finish(ctx, err); err != nil {
 		return nil, err
 	}
 	return r.complete(result, false), nil
@@ -148,34 +167,32 @@ func (r *relay) sessionCall(ctx context.Context, req *Request) (any, error) {
 
 // statelessRound makes one round of a request to a stateless upstream. It
 // returns the result if that is complete, and otherwise a suspension.
-func (r *relay) statelessRound(ctx context.Context, inv *invocation, last continuation, wraps bool) (any, error) {
-	responses, err := inv.takeAnswers(last)
+func (r *relay) statelessRound(ctx context.Context, last continuation) (any, error) {
+	responses, err := r.inv.takeAnswers(last)
 	if err != nil {
-		r.finish(ctx, false)
-		return nil, err
+		return nil, r.finish(ctx, err)
 	}
 	if responses != nil || last.State != nil {
 		r.out.params = withAnswers(r.out.params, responses, last.State)
 	}
-	result, err := r.channel.client.roundTrip(ctx, r.out)
-	if requiresTasks(err) && r.channel.up.waitsForTasks(inv) {
+	result, err := r.channel.client.roundTrip(ctx, &r.out)
+	if requiresTasks(err) && r.channel.up.waitsForTasks(r.inv) {
 		r.out.capabilities = withTasks(r.out.capabilities)
-		result, err = r.channel.client.roundTrip(ctx, r.out)
+		result, err = r.channel.client.roundTrip(ctx, &r.out)
 	}
 	r.noteTask(result)
-	if err := r.settle(ctx, err); err != nil {
+	if err := r.finish(ctx, err); err != nil {
 		return nil, err
-	}
-	if r.out.becameTask() {
-		return r.taskResult(ctx, inv, result, wraps)
 	}
 
 	again, err := r.out.needsInput()
 	switch {
+	case err == nil && !again:
+		return r.complete(result, r.tool.wraps), nil
+	case r.out.becameTask():
+		return r.taskResult(ctx, result)
 	case err != nil:
 		return nil, err
-	case !again:
-		return r.complete(result, wraps), nil
 	case !methodNamed(r.out.method).runsHandler:
 		return nil, fmt.Errorf("it asked for input to %s", r.out.method)
 	}
@@ -193,32 +210,28 @@ func (r *relay) statelessRound(ctx context.Context, inv *invocation, last contin
 	}
 }
 
-// settle follows the upstream's reply, and returns the error to act on.
-func (r *relay) settle(ctx context.Context, err error) error {
-	again, _ := r.out.needsInput()
-	if visits := r.visitsFirst(err); visits != nil {
-		again = true
+// finish gives up the connection, and lets the notifications that came before the
+// reply go before it. It takes the request's error, and returns the one to act on.
+func (r *relay) finish(ctx context.Context, err error) error {
+	ch := r.channel
+	visits := r.visitsFirst(err)
+	if visits != nil {
 		err = visits
 	}
-	r.finish(ctx, again)
-	return err
-}
-
-// finish gives up the connection, and lets the notifications that came before
-// the result go before it. Again says that another round is due.
-func (r *relay) finish(ctx context.Context, again bool) {
-	ch := r.channel
 	r.finished.Store(true)
 	if !r.out.abandoned {
 		ch.leave(r)
 	}
 	// A single call's own connection ends with its last round. Until then it
 	// may be the only one that knows the requestState.
-	if ch.personal && isOneCall(&r.inv.caller) && !again {
-		ch.closeWhenIdle()
+	if ch.personal && isOneCall(&r.inv.caller) && visits == nil {
+		if again, _ := r.out.needsInput(); !again {
+			ch.closeWhenIdle()
+		}
 	}
 	ch.release()
 	r.notes.wait(ctx)
+	return err
 }
 
 // complete returns an upstream's final result as the proxy's own.
@@ -227,7 +240,7 @@ func (r *relay) complete(result []byte, wrap bool) any {
 	if r.out.reply != nil {
 		r.out.reply.lendResult()
 	}
-	return &annotated{result: json.RawMessage(result), private: r.asked.Load(), wrap: wrap, reply: r.out.reply}
+	return &annotated{result: json.RawMessage(result), wrap: wrap, reply: r.out.reply}
 }
 
 // failure passes on an upstream's error as the proxy's own. Other causes may
@@ -277,34 +290,35 @@ func isOutage(err error) bool {
 	return slices.ContainsFunc(outages, func(outage error) bool { return errors.Is(err, outage) })
 }
 
-// outgoing returns the upstream's request, aimed at req.Target whatever the
+// translate makes the upstream's request, aimed at the relay's target whatever the
 // parameters say, and even if the upstream reads keys without regard to case.
-func (up *upstream) outgoing(inv *invocation, req *Request, task *sourceTask) (*outgoing, error) {
-	from := &inv.caller
+func (up *upstream) translate(r *relay, task *sourceTask) error {
+	req, o := r.req, &r.out
 	params, err := req.params()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	targetKey, target := methodNamed(req.Method).key, jsonQuote(req.Target)
-	if req.Method == methodComplete {
-		targetKey, target = "ref", completionRef(completionKind(params), req.Target)
-	} else if task != nil {
-		target = jsonQuote(task.ID)
-	} else if targetKey == "" {
-		target = nil
+	o.method = req.Method
+	o.progress = r.inv.wantsProgress
+	o.level = r.inv.logLevel()
+	o.capabilities = up.statelessCapabilities(&r.inv.caller)
+	target := req.Target
+	if task != nil {
+		target = task.ID
 	}
-
-	o := &outgoing{
-		method:       req.Method,
-		progress:     from.wantsProgress,
-		level:        from.logLevel(),
-		capabilities: up.statelessCapabilities(from),
-	}
-	if task != nil || up.passesTasks(inv) {
+	if task != nil || up.passesTasks(r.inv) {
 		o.capabilities = withTasks(o.capabilities)
 	}
+
+	o.params = append(make([]byte, 0, 64), '{')
+	targetKey := methodNamed(req.Method).key
+	if req.Method == methodComplete {
+		targetKey = "ref"
+		o.params = jsonAppendMember(o.params, targetKey, completionRef(completionKind(params), req.Target))
+	} else if targetKey != "" {
+		o.params = jsonAppendString(jsonAppendKey(o.params, targetKey), target)
+	}
 	foreign := methodNamed(req.Method) == otherMethod
-	o.params = jsonAppendMember(append(make([]byte, 0, 64), '{'), targetKey, target)
 	args, _ := req.arguments() // the error is that of params
 	for key, value := range jsonMembersPast(params, args) {
 		name := string(key)
@@ -327,32 +341,27 @@ func (up *upstream) outgoing(inv *invocation, req *Request, task *sourceTask) (*
 	}
 	o.params = append(o.params, '}')
 	o.meta = withVia(o.meta, up.id)
-	return o, nil
+	return nil
 }
 
 // subscribe attaches the watch in ctx to an upstream's resource. It takes over
 // the caller's hold on the connection.
 func (ch *channel) subscribe(ctx context.Context, uri string) error {
+	w := watchFrom(ctx)
+	defer w.onStop(ch.release) // a subscription that fails is stopped too
 	if _, err := ch.client.awaitFirstLink(ctx); err != nil {
-		ch.release()
 		return err
 	}
-	w := watchFrom(ctx)
 	stop, err := ch.client.OnResourceUpdated(ctx, uri, func(_ context.Context, uri string) {
 		w.notify(newChange(noteUpdated, uri))
 	})
-	if err != nil {
-		ch.release()
-		if errors.Is(err, fs.ErrNotExist) {
-			return errUnknown(KindResource, uri)
-		}
-		return err
+	if errors.Is(err, fs.ErrNotExist) {
+		return errUnknown(KindResource, uri)
 	}
-	w.onStop(func() {
-		stop()
-		ch.release()
-	})
-	return nil
+	if err == nil {
+		w.onStop(stop)
+	}
+	return err
 }
 
 // notified passes on the notifications that the caller wants.
@@ -361,7 +370,7 @@ func (r *relay) notified(_ context.Context, m *message) {
 		return
 	}
 	r.notes.add(len(m.data)+queuedJobBytes, r.channel.client.limits.MessageBytes, func() {
-		_ = r.inv.line.notify(m.method, m.params) // the caller has gone, or is between rounds
+		_ = r.line().notify(m.method, m.params) // the caller has gone, or is between rounds
 	})
 }
 
@@ -384,11 +393,10 @@ func (r *relay) answer(ctx context.Context, q question) ([]byte, error) {
 		return answer, asOwn(err)
 	}
 	return r.channel.ask(ctx, &r.inv.caller, q, func(ctx context.Context, q question) ([]byte, error) {
-		line, canWait := r.inv.line.(waitingLine)
+		line, canWait := r.line().(waitingLine)
 		if !canWait {
 			return nil, errCannotAnswer(q)
 		}
-		r.asked.Store(true)
 		r.notes.wait(ctx)
 		return line.askNow(ctx, "upstream", q)
 	})
@@ -450,21 +458,21 @@ func requiresTasks(err error) bool {
 }
 
 // taskResult returns what a call yields whose result was a task.
-func (r *relay) taskResult(ctx context.Context, inv *invocation, task []byte, wraps bool) (any, error) {
-	if r.channel.up.passesTasks(inv) {
-		return inv.adoptTask(task, r.caller), nil
+func (r *relay) taskResult(ctx context.Context, task []byte) (any, error) {
+	if r.channel.up.passesTasks(r.inv) {
+		return r.inv.adoptTask(task, r.caller), nil
 	}
 	follow := func(ctx context.Context, _ *Request) (any, error) {
 		defer r.notes.wait(ctx)
 		defer r.channel.holdForTask(task, 0)
-		wait := &taskWait{client: r.channel.client, call: r.out}
+		wait := &taskWait{client: r.channel.client, call: &r.out}
 		result, err := wait.await(ctx, task)
 		if err != nil {
 			return nil, err
 		}
-		return r.complete(result, wraps), nil
+		return r.complete(result, r.tool.wraps), nil
 	}
-	if parked, ok := r.inv.line.(*parkedCall); ok && r.inv != inv {
+	if parked := r.park(ctx); parked != nil {
 		return parked.start(ctx, follow)
 	}
 	return follow(ctx, nil)
@@ -519,24 +527,18 @@ func (ch *channel) holdForTask(task []byte, d time.Duration) {
 	})
 }
 
-func (up *upstream) runsOnlyAsTask(req *Request) bool {
-	up.mu.Lock()
-	defer up.mu.Unlock()
-	return req.Method == methodCall && up.taskOnly[req.Target]
-}
-
 // callAsOlderTask makes a call as a task of revision 2025-11-25, and returns its
 // result. The task's questions come in the course of tasks/result, which waits.
 func (r *relay) callAsOlderTask(ctx context.Context) ([]byte, error) {
 	client := r.channel.client
 	r.out.params = jsonSet(r.out.params, "task", []byte("{}"))
-	created, err := client.roundTrip(ctx, r.out)
+	created, err := client.roundTrip(ctx, &r.out)
 	task := jsonGet(created, "task")
 	if err != nil || task == nil {
 		return created, err
 	}
 
-	wait := &taskWait{client: client, call: r.out, id: jsonString(jsonGet(task, "taskId"))}
+	wait := &taskWait{client: client, call: &r.out, id: jsonString(jsonGet(task, "taskId"))}
 	for jsonString(jsonGet(task, "status")) == taskWorking {
 		wait.report(ctx, jsonString(jsonGet(task, "statusMessage")))
 		if !sleep(ctx, pollIntervalOf(jsonGet(task, "pollInterval"))) {
@@ -558,5 +560,5 @@ func (r *relay) callAsOlderTask(ctx context.Context) ([]byte, error) {
 }
 
 func (up *upstream) extension(string) HandlerFunc {
-	return func(ctx context.Context, req *Request) (any, error) { return up.forward(ctx, req, false) }
+	return func(ctx context.Context, req *Request) (any, error) { return up.forward(ctx, req, toolTraits{}) }
 }
