@@ -53,6 +53,7 @@ func TestALongLineCostsTwiceItsSizeAndLeavesNothingBehind(t *testing.T) {
 		must(t, err)
 		equal(t, len(line), size)
 		runtime.GC()
+		runtime.GC()
 		runtime.ReadMemStats(&after)
 		allocated := int(after.TotalAlloc - before.TotalAlloc)
 		kept := int(after.HeapAlloc) - int(before.HeapAlloc)
