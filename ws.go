@@ -6,6 +6,7 @@ package mcp
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"crypto/rand"
 	"crypto/sha1"
 	"crypto/tls"
@@ -54,16 +55,10 @@ type wsConn struct {
 // A wsStream is the bytes of a connection. It notes how long a read has waited.
 type wsStream struct {
 	io.ReadWriteCloser
-	early   []byte       // arrived with the handshake
 	silence atomic.Int32 // 0 outside a read, else 1 + the pings since a sign of life
 }
 
 func (s *wsStream) Read(p []byte) (int, error) {
-	if len(s.early) > 0 {
-		n := copy(p, s.early)
-		s.early = s.early[n:]
-		return n, nil
-	}
 	s.silence.Store(1)
 	defer s.silence.Store(0)
 	return s.ReadWriteCloser.Read(p)
@@ -135,8 +130,8 @@ func wsAccept(w http.ResponseWriter, r *http.Request, limits *Limits) (*wsConn, 
 	}
 	conn.SetDeadline(time.Time{})
 	c := newWSConn(conn, conn, false, limits)
-	early, _ := buffered.Peek(buffered.Reader.Buffered())
-	c.stream.early = append(c.stream.early, early...)
+	early, _ := buffered.Peek(buffered.Reader.Buffered()) // came with the handshake
+	c.in.Reset(io.MultiReader(bytes.NewReader(bytes.Clone(early)), &c.stream))
 	return c, nil
 }
 
@@ -173,10 +168,8 @@ func wsDial(req *http.Request, do func(*http.Request) (*http.Response, error), l
 		why = "the server chose an extension, and none was offered"
 	case !writable:
 		why = "the HTTP client's Transport returned a body that cannot be written to"
-	case socket == nil:
-		return newWSConn(stream, stream, true, limits), nil
 	default:
-		return newWSConn(stream, socket, true, limits), nil
+		return newWSConn(stream, cmp.Or[io.Closer](socket, stream), true, limits), nil
 	}
 	resp.Body.Close()
 	return nil, errors.New("WebSocket handshake: " + why)

@@ -37,10 +37,6 @@ const (
 	wsTooBig        = 1009
 )
 
-// wsChunk is about the most that is written at once. Each chunk that the peer
-// takes shows that it is alive.
-const wsChunk = ioChunk
-
 // A wsFrame is the header of a frame.
 type wsFrame struct {
 	final  bool
@@ -161,7 +157,7 @@ func (c *wsConn) readHeader() (frame wsFrame, err error) {
 // readPayload adds the payload of a frame to m.
 func (c *wsConn) readPayload(ctx context.Context, m *wsMessage, key uint32) error {
 	for c.unread > 0 {
-		n := int(min(c.unread, wsChunk))
+		n := int(min(c.unread, ioChunk))
 		m.makeRoom(ctx, n, int(c.unread))
 		part := m.data[len(m.data) : len(m.data)+n]
 		if _, err := io.ReadFull(c.in, part); err != nil {
@@ -188,11 +184,11 @@ func (m *wsMessage) makeRoom(ctx context.Context, n, promised int) {
 		// At least double, since a message may come in many small frames.
 		size = have + max(n, have, min(promised, 7*have))
 	}
-	if size > wsChunk && m.skipped == nil {
+	if size > ioChunk && m.skipped == nil {
 		if busy := reportReading(ctx, size); busy != nil {
 			m.skipped = &outline{busy: busy}
 			m.skipped.write(m.data)
-			m.data = make([]byte, 0, wsChunk)
+			m.data = make([]byte, 0, ioChunk)
 			return
 		}
 	}
@@ -259,45 +255,29 @@ func (c *wsConn) lost(err error) error {
 
 // Write sends message as one text frame.
 func (c *wsConn) Write(ctx context.Context, message []byte) error {
-	return c.write(ctx, message, false)
+	return c.writeLines(ctx, asLine(message))
 }
 
 // writeLines sends each line, without its line feed, as one text frame. Up to
-// wsChunk bytes take one system call.
+// ioChunk bytes take one system call.
 func (c *wsConn) writeLines(ctx context.Context, lines []byte) error {
-	if len(lines) == 0 {
-		return nil
-	}
-	return c.write(ctx, lines, true)
-}
-
-func (c *wsConn) write(ctx context.Context, data []byte, split bool) error {
 	c.writing <- struct{}{}
 	defer func() { <-c.writing }()
 	if err := c.ended(); err != nil {
 		return c.writeError(err)
 	}
-	pooled := newBuffer()
-	buf := pooled.b
-	defer func() {
-		pooled.b = buf
-		pooled.free()
-	}()
-	for more := true; more; more = len(data) > 0 {
-		var message []byte
-		if split {
-			message, data, _ = bytes.Cut(data, []byte("\n"))
-		} else {
-			message, data = data, nil
-		}
+	out := newBuffer()
+	defer out.free()
+	for line := range bytes.Lines(lines) {
+		message := line[:len(line)-1]
 		var key uint32
-		buf, key = wsAppendHeader(buf, wsText, len(message), c.client)
+		out.b, key = wsAppendHeader(out.b, wsText, len(message), c.client)
 		for len(message) > 0 {
-			if len(buf) >= wsChunk {
-				if _, err := c.stream.Write(buf); err != nil {
+			if len(out.b) >= ioChunk {
+				if _, err := c.stream.Write(out.b); err != nil {
 					return c.writeError(err)
 				}
-				buf = buf[:0]
+				out.b = out.b[:0]
 
 				// The peer reads, so it is alive, though our pings wait behind this.
 				reportWriting(ctx)
@@ -305,13 +285,13 @@ func (c *wsConn) write(ctx context.Context, data []byte, split bool) error {
 					c.stream.silence.CompareAndSwap(n, 1)
 				}
 			}
-			n := min(len(message), wsChunk-len(buf))
-			buf = append(buf, message[:n]...)
+			n := min(len(message), ioChunk-len(out.b))
+			out.b = append(out.b, message[:n]...)
 			message = message[n:]
-			key = wsMask(buf[len(buf)-n:], key)
+			key = wsMask(out.b[len(out.b)-n:], key)
 		}
 	}
-	if _, err := c.stream.Write(buf); err != nil {
+	if _, err := c.stream.Write(out.b); err != nil {
 		return c.writeError(err)
 	}
 	return nil

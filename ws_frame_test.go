@@ -191,12 +191,12 @@ func TestWSHeadersAndEndings(t *testing.T) {
 func TestWSWritesOneFrameForEachLine(t *testing.T) {
 	t.Parallel()
 	random := rand.New(rand.NewPCG(1, 2))
-	sizes := []int{0, 1, 7, 125, 126, 65535, 65536, wsChunk - 11, wsChunk + 3}
+	sizes := []int{0, 1, 7, 125, 126, 65535, 65536, ioChunk - 11, ioChunk + 3}
 	for round := range 40 {
 		var lines string
 		var want []string
 		for range random.IntN(4) {
-			line := strings.Repeat("abcdefg", wsChunk/6)[:sizes[random.IntN(len(sizes))]]
+			line := strings.Repeat("abcdefg", ioChunk/6)[:sizes[random.IntN(len(sizes))]]
 			lines, want = lines+line+"\n", append(want, "\x81"+line)
 		}
 		peer, client, given := &wsScript{Reader: strings.NewReader("")}, round%2 == 0, []byte(lines)
@@ -204,7 +204,7 @@ func TestWSWritesOneFrameForEachLine(t *testing.T) {
 		if err := c.writeLines(t.Context(), given); err != nil || string(given) != lines {
 			t.Fatalf("error %v, or the lines were changed", err)
 		}
-		if got := wsDecode(t, slices.Concat(peer.writes...), client); !slices.Equal(got, want) || len(peer.writes) > 1+(len(lines)+64)/wsChunk {
+		if got := wsDecode(t, slices.Concat(peer.writes...), client); !slices.Equal(got, want) || len(peer.writes) > 1+(len(lines)+64)/ioChunk {
 			t.Fatalf("got %.9q in %d writes, want %.9q", got, len(peer.writes), want)
 		}
 		c.Close()

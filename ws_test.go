@@ -238,10 +238,10 @@ func TestWSKeepsALivePeer(t *testing.T) {
 			}
 		},
 		"receiving slowly": func(c *wsConn, peer net.Conn) {
-			go c.Write(context.Background(), make([]byte, 10*wsChunk))
+			go c.Write(context.Background(), make([]byte, 10*ioChunk))
 			for range 10 {
 				time.Sleep(25 * time.Second)
-				io.CopyN(io.Discard, peer, wsChunk)
+				io.CopyN(io.Discard, peer, ioChunk)
 			}
 			peer.Write(wsRaw(0x81, "alive", true))
 		},
