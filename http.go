@@ -219,16 +219,18 @@ const (
 // writer, so that writing it needs no deadline.
 const httpBuffered = 4 << 10
 
-// readBody reads a message whose length, or -1, the peer has declared.
-func readBody(body io.Reader, length int64, limits *Limits) ([]byte, error) {
+// jsonType is the value of a Content-Type header. Messages share it.
+var jsonType = []string{mimeJSON}
+
+// readBody reads a message whose length, or -1, the peer has declared. It reads to
+// the end, since middleware that decompresses a body may leave its old length.
+// Between reads it calls proceed, with the memory that it needs in order to grow, or 0.
+func readBody(body io.Reader, length int64, limits *Limits, proceed func(need int) error) ([]byte, error) {
 	if length > int64(limits.MessageBytes) {
 		return nil, limits.tooLarge()
 	}
-	var data []byte
+	data := make([]byte, 0, nextBodySize(0, length, limits))
 	for {
-		if len(data) == cap(data) {
-			data = append(make([]byte, 0, nextBodySize(len(data), length, limits)), data...)
-		}
 		n, err := body.Read(data[len(data):cap(data)])
 		data = data[:len(data)+n]
 		switch {
@@ -239,6 +241,24 @@ func readBody(body io.Reader, length int64, limits *Limits) ([]byte, error) {
 		case err != nil:
 			return data, err
 		}
+
+		need := 0
+		if len(data) == cap(data) {
+			need = len(data) + nextBodySize(len(data), length, limits)
+		}
+		if err := proceed(need); err != nil {
+			return nil, err
+		}
+		if need > 0 {
+			data = append(make([]byte, 0, need-len(data)), data...)
+		}
+	}
+}
+
+// copyHeader puts the values of src in dst, under their canonical names.
+func copyHeader(dst, src http.Header) {
+	for name, values := range src {
+		dst[http.CanonicalHeaderKey(name)] = values
 	}
 }
 

@@ -61,41 +61,27 @@ func headerBytes(r *http.Request) int {
 
 var errBodyTaken = errors.New("the request's body has been read already: middleware that reads it must put a copy back")
 
-// readRequestBody reads to the end, since middleware that decompresses a body
-// may leave its old length.
+// readRequestBody reads a body within the budget and the deadline.
 func (h *httpHandler) readRequestBody(w http.ResponseWriter, r *http.Request, held *claim, sess *session) ([]byte, error) {
-	limits := h.server.limits
-	if r.ContentLength > int64(limits.MessageBytes) {
-		return nil, limits.tooLarge()
-	}
-	data := make([]byte, 0, nextBodySize(0, r.ContentLength, limits))
-	for {
-		n, err := r.Body.Read(data[len(data):cap(data)])
-		data = data[:len(data)+n]
-		ended := err == io.EOF || err == http.ErrBodyReadAfterClose
-		switch {
-		case len(data) > limits.MessageBytes:
-			return nil, limits.tooLarge()
-		case ended && len(data) == 0 && r.ContentLength > 0:
-			return nil, errBodyTaken
-		case ended:
-			h.setReadDeadline(w, r, time.Time{}) // or it would cancel a long call
-			return data, nil
-		case err != nil:
-			return nil, err
-		}
-
-		if len(data) == cap(data) {
-			size := nextBodySize(len(data), r.ContentLength, limits)
-			if err := h.server.holdInput(r.Context(), held, len(data)+size, sess, budgetWait); err != nil {
-				held.release()
-				h.discardBody(w, r)
-				return nil, err
-			}
-			data = append(make([]byte, 0, size), data...)
+	data, err := readBody(r.Body, r.ContentLength, h.server.limits, func(need int) (err error) {
+		if need > 0 {
+			err = h.server.holdInput(r.Context(), held, need, sess, budgetWait)
 		}
 		h.awaitBody(w, r)
+		return err
+	})
+	switch {
+	case errors.Is(err, errBusy):
+		held.release()
+		h.discardBody(w, r)
+		return nil, err
+	case err != nil && err != http.ErrBodyReadAfterClose:
+		return nil, err
+	case len(data) == 0 && r.ContentLength > 0:
+		return nil, errBodyTaken
 	}
+	h.setReadDeadline(w, r, time.Time{}) // or it would cancel a long call
+	return data, nil
 }
 
 // nextBodySize returns the size of the buffer to follow one that is full. It has
@@ -183,7 +169,7 @@ func (h *httpHandler) respond(w http.ResponseWriter, status int, session string,
 func (s *Server) writeJSON(w http.ResponseWriter, status int, body []byte) {
 	// A short body only goes into net/http's buffer, which counts it too.
 	short := len(body) <= 1<<10
-	w.Header()["Content-Type"] = []string{mimeJSON}
+	w.Header()["Content-Type"] = jsonType
 	if !short {
 		w.Header()["Content-Length"] = []string{strconv.Itoa(len(body))}
 	}

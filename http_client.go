@@ -54,29 +54,21 @@ func (t *HTTPTransport) Dial(ctx context.Context) (Conn, error) {
 		transport = cmp.Or(transport, TransportWebSocket)
 	}
 
-	// A program may dial without a Client.
-	d, ok := ctx.Value(dialingKey{}).(*dialing)
-	if !ok {
-		d = &dialing{
-			mirrored: func(string) []schemaHeader { return nil },
-			flight:   func([]byte) *flight { return nil },
-		}
-	}
-
 	p := newHTTPPeer(ctx, t, u)
+	d := p.dialing
 	switch {
 	case transport == TransportSSE, transport == "" && d.legacy:
-		conn, err := dialSSE(ctx, p, d)
+		conn, err := dialSSE(ctx, p)
 		d.sessionOnly = err == nil
 		return conn, err
 	case transport == TransportStreamable, transport == "":
-		conn := &streamableConn{httpPeer: p, dialing: d, listened: make(chan struct{})}
+		conn := &streamableConn{httpPeer: p, session: http.Header{}, listened: make(chan struct{})}
 		d.streamable = true
 		d.listening = conn.listened
 		d.mayFallBack = transport == ""
 		return conn, nil
 	case transport == TransportWebSocket:
-		conn, err := wsDial(p.request(ctx, http.MethodGet, u, nil), p.do, p.limits)
+		conn, err := wsDial(p.request(ctx, http.MethodGet, p.newHeader(ctx)), p.do, p.limits)
 		if err != nil {
 			return nil, err
 		}
@@ -88,11 +80,13 @@ func (t *HTTPTransport) Dial(ctx context.Context) (Conn, error) {
 // An httpPeer makes the requests of one connection, and holds the messages that
 // Read has yet to return.
 type httpPeer struct {
-	url         *url.URL
+	url         *url.URL // under legacy SSE, once the stream is open, the endpoint that it names
+	isEndpoint  bool     // it has become that, and so names a session
 	client      http.Client
 	header      http.Header
 	credentials func() http.Header // or nil
 	limits      *Limits
+	dialing     *dialing
 
 	ctx        context.Context // ends with the connection
 	cancel     context.CancelCauseFunc
@@ -134,9 +128,7 @@ func newHTTPPeer(ctx context.Context, t *HTTPTransport, u *url.URL) *httpPeer {
 		limits: limitsFrom(ctx),
 		inbox:  make(chan received),
 	}
-	for name, values := range t.Header {
-		p.header[http.CanonicalHeaderKey(name)] = values
-	}
+	copyHeader(p.header, t.Header)
 	delete(p.header, headerRevision) // it is negotiated
 	p.credentials, _ = ctx.Value(credentialsKey{}).(func() http.Header)
 	p.ctx, p.cancel = context.WithCancelCause(context.Background())
@@ -144,19 +136,22 @@ func newHTTPPeer(ctx context.Context, t *HTTPTransport, u *url.URL) *httpPeer {
 		p.client.Transport = sharedHTTPTransport()
 	}
 	p.client.Timeout = 0
+
+	// A program may dial without a Client.
+	p.dialing, _ = ctx.Value(dialingKey{}).(*dialing)
+	if p.dialing == nil {
+		p.dialing = &dialing{
+			mirrored: func(string) []schemaHeader { return nil },
+			flight:   func([]byte) *flight { return nil },
+		}
+	}
 	return p
 }
 
-// request returns a request with the transport's headers. A body is JSON.
-func (p *httpPeer) request(ctx context.Context, method string, u *url.URL, body []byte) *http.Request {
-	req := &http.Request{
-		Method: method,
-		URL:    u,
-		Header: make(http.Header, len(p.header)+6),
-		Host:   headerValue(p.header, "Host"),
-	}
-	req = req.WithContext(ctx)
-	maps.Copy(req.Header, p.header)
+// newHeader returns the transport's headers, for one request to add to.
+func (p *httpPeer) newHeader(ctx context.Context) http.Header {
+	header := make(http.Header, len(p.header)+6)
+	maps.Copy(header, p.header)
 
 	// A call's own credentials replace the connection's.
 	credentials, ok := ctx.Value(credentialsKey{}).(func() http.Header)
@@ -164,18 +159,15 @@ func (p *httpPeer) request(ctx context.Context, method string, u *url.URL, body 
 		credentials = p.credentials
 	}
 	if credentials != nil {
-		for name, values := range credentials() {
-			req.Header[http.CanonicalHeaderKey(name)] = values
-		}
+		copyHeader(header, credentials())
 	}
+	return header
+}
 
-	if body != nil {
-		req.Header["Content-Type"] = []string{mimeJSON}
-		req.ContentLength = int64(len(body))
-		req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
-		req.Body, _ = req.GetBody()
-	}
-	return req
+// request returns a request for the transport's URL, with no body.
+func (p *httpPeer) request(ctx context.Context, method string, header http.Header) *http.Request {
+	req := http.Request{Method: method, URL: p.url, Header: header, Host: headerValue(p.header, "Host")}
+	return req.WithContext(ctx)
 }
 
 // do returns a response of success, or an error that holds no secret of the URL's.
@@ -191,79 +183,80 @@ func (p *httpPeer) do(req *http.Request) (*http.Response, error) {
 	return nil, readHTTPError(resp, p.limits)
 }
 
-// send is do for a message, with a failure marked in the client's terms.
-func (p *httpPeer) send(req *http.Request, inSession bool) (*http.Response, error) {
+// send posts a message, and marks a failure in the client's terms. For the sake of
+// the response, what it derives from ctx lasts as long as ctx, which must therefore end.
+func (p *httpPeer) send(ctx context.Context, header http.Header, body []byte) (*http.Response, error) {
 	var unreached atomic.Bool // never set by a RoundTripper that does not trace
 	trace := &httptrace.ClientTrace{
 		GetConn: func(string) { unreached.Store(true) },
 		GotConn: func(httptrace.GotConnInfo) { unreached.Store(false) },
 	}
-	if req.ContentLength > httpBuffered {
-		var stop func()
-		req, stop = p.boundWrite(req, trace)
+	getBody := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	if len(body) > httpBuffered {
+		var moved, stop func()
+		ctx, moved, stop = p.boundWrite(ctx, trace)
 		defer stop()
+		getBody = func() (io.ReadCloser, error) { return io.NopCloser(movingBody{bytes.NewReader(body), moved}), nil }
 	}
-	resp, err := p.do(req.WithContext(httptrace.WithClientTrace(req.Context(), trace)))
+
+	header["Content-Type"] = jsonType
+	req := p.request(httptrace.WithClientTrace(ctx, trace), http.MethodPost, header)
+	req.ContentLength = int64(len(body))
+	req.GetBody = getBody
+	req.Body, _ = getBody()
+	resp, err := p.do(req)
 	if err != nil {
-		return nil, markFailure(err, !unreached.Load(), inSession)
+		return nil, markFailure(err, !unreached.Load(), p.isEndpoint || header[headerSession] != nil)
 	}
 	return resp, nil
 }
 
-// boundWrite returns a copy of the traced request that fails if its body stops
-// moving for Limits.WriteTimeout, until stop is called. For the sake of the
-// response, the copy's context lasts as long as the original's, which must
-// therefore end.
-func (p *httpPeer) boundWrite(original *http.Request, trace *httptrace.ClientTrace) (_ *http.Request, stop func()) {
-	ctx, cancel := context.WithCancelCause(original.Context())
+// boundWrite returns a context that ends if the traced request is being written
+// and moved has not been called for Limits.WriteTimeout, until stop is called.
+func (p *httpPeer) boundWrite(ctx context.Context, trace *httptrace.ClientTrace) (_ context.Context, moved, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
 	var writing atomic.Bool
 	timer := time.AfterFunc(p.limits.WriteTimeout, func() {
 		if writing.Load() {
 			cancel(p.limits.stalled())
 		}
 	})
-	renew := func() {
+	moved = func() {
 		if writing.Load() {
 			timer.Reset(p.limits.WriteTimeout)
 		}
+	}
+	stop = func() {
+		writing.Store(false)
+		timer.Stop()
 	}
 
 	// Connecting and signing in are not writing.
 	trace.WroteHeaders = func() {
 		writing.Store(true)
-		renew()
+		moved()
 	}
-	trace.WroteRequest = func(httptrace.WroteRequestInfo) { writing.Store(false) }
-
-	req := original.WithContext(ctx)
-	req.Body = movingBody{original.Body, renew}
-	req.GetBody = func() (io.ReadCloser, error) {
-		body, err := original.GetBody()
-		return movingBody{body, renew}, err
-	}
-	return req, func() {
-		writing.Store(false)
-		timer.Stop()
-	}
+	trace.WroteRequest = func(httptrace.WroteRequestInfo) { stop() }
+	return ctx, moved, stop
 }
 
 // A movingBody reports each time that net/http, having written one piece of a
 // request, comes for the next.
 type movingBody struct {
-	io.ReadCloser
+	io.Reader
 	moved func()
 }
 
 func (b movingBody) Read(p []byte) (int, error) {
 	b.moved()
-	return b.ReadCloser.Read(p[:min(len(p), 32<<10)])
+	return b.Reader.Read(p[:min(len(p), 32<<10)])
 }
 
 // post sends a message to which no reply comes in the response.
-func (p *httpPeer) post(req *http.Request, inSession bool) error {
-	ctx, cancel := context.WithCancel(req.Context()) // see boundWrite
+func (p *httpPeer) post(ctx context.Context, header http.Header, body []byte) error {
+	ctx, cancel := context.WithCancel(ctx) // see send
 	defer cancel()
-	resp, err := p.send(req.WithContext(ctx), inSession)
+	resp, err := p.send(ctx, header, body)
 	if err == nil {
 		discard(resp)
 	}
@@ -282,9 +275,9 @@ func discard(resp *http.Response) {
 }
 
 // openEvents makes a GET for an event stream.
-func (p *httpPeer) openEvents(req *http.Request) (*http.Response, error) {
-	req.Header.Set("Accept", mimeEvents)
-	resp, err := p.do(req)
+func (p *httpPeer) openEvents(ctx context.Context, header http.Header) (*http.Response, error) {
+	header.Set("Accept", mimeEvents)
+	resp, err := p.do(p.request(ctx, http.MethodGet, header))
 	if err == nil && mediaType(resp.Header) != mimeEvents {
 		resp.Body.Close()
 		return nil, fmt.Errorf("%w: it is %q", errNotEvents, clip(resp.Header.Get("Content-Type")))
@@ -295,26 +288,23 @@ func (p *httpPeer) openEvents(req *http.Request) (*http.Response, error) {
 var errNotEvents = errors.New("the response is not an event stream")
 
 // deliver hands Read a message, or the failure of one request.
-func (p *httpPeer) deliver(data []byte, err error) { p.hand(received{data: data, err: err}) }
-
-func (p *httpPeer) hand(r received) {
+func (p *httpPeer) deliver(r received) {
 	select {
 	case p.inbox <- r:
 	case <-p.ctx.Done():
 	}
 }
 
+// Read tells the client, beside any wrapper, which request the message belongs to.
 func (p *httpPeer) Read(context.Context) ([]byte, error) {
-	r := p.next()
-	return r.data, r.err
-}
-
-func (p *httpPeer) next() received {
 	select {
 	case r := <-p.inbox:
-		return r
+		if r.flight != nil {
+			p.dialing.lastRead.Store(&tiedMessage{r.data, r.flight})
+		}
+		return r.data, r.err
 	case <-p.ctx.Done():
-		return received{err: context.Cause(p.ctx)}
+		return nil, context.Cause(p.ctx)
 	}
 }
 

@@ -17,14 +17,12 @@ func InProcess(s *Server) Transport { return InProcessAs(s, Principal{}, nil) }
 // the header, as if [HTTPOptions.Authenticate] had accepted it. With [Answers],
 // it lets a test call a handler as any user.
 func InProcessAs(s *Server, p Principal, header http.Header) Transport {
-	canonical := http.Header{}
-	for name, values := range header {
-		canonical[http.CanonicalHeaderKey(name)] = values
+	o := &origin{transport: TransportInProcess, principal: p}
+	if header != nil {
+		o.header = http.Header{}
+		copyHeader(o.header, header)
 	}
-	if header == nil {
-		canonical = nil
-	}
-	return inProcess{s, &origin{transport: TransportInProcess, principal: p, header: canonical}}
+	return inProcess{s, o}
 }
 
 type inProcess struct {

@@ -9,8 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -19,9 +17,7 @@ import (
 
 type sseClientConn struct {
 	*httpPeer
-	dialing  *dialing
-	endpoint *url.URL
-	session  string // if the server wants it in a header
+	session string // if the server wants it in a header
 
 	mu      sync.Mutex
 	asked   [][]byte // the ids of requests, among them all that may keep the server busy
@@ -29,7 +25,7 @@ type sseClientConn struct {
 }
 
 // dialSSE opens the stream, and waits for it to say where messages go.
-func dialSSE(ctx context.Context, p *httpPeer, d *dialing) (_ Conn, err error) {
+func dialSSE(ctx context.Context, p *httpPeer) (_ Conn, err error) {
 	// The stream outlives ctx, but only once it is established.
 	unhook := context.AfterFunc(ctx, func() { p.cancel(context.Cause(ctx)) })
 	defer unhook()
@@ -42,12 +38,12 @@ func dialSSE(ctx context.Context, p *httpPeer, d *dialing) (_ Conn, err error) {
 	if isUnasked(ctx) {
 		streaming = unasked(streaming)
 	}
-	resp, err := p.openEvents(p.request(streaming, http.MethodGet, p.url, nil))
+	resp, err := p.openEvents(streaming, p.newHeader(streaming))
 	if err != nil {
 		return nil, err
 	}
 
-	c := &sseClientConn{httpPeer: p, dialing: d}
+	c := &sseClientConn{httpPeer: p}
 	events := p.watchEvents(resp, c.mayBeBusy)
 	if err := c.awaitEndpoint(events); err != nil {
 		resp.Body.Close()
@@ -91,7 +87,8 @@ func (c *sseClientConn) setEndpoint(data []byte) error {
 	if err != nil || !sameOrigin(endpoint, c.url) {
 		return fmt.Errorf("the endpoint event names %v, which is not on the stream's origin", redactURL(reference))
 	}
-	c.endpoint = endpoint
+	c.url = endpoint
+	c.isEndpoint = true
 	return nil
 }
 
@@ -104,11 +101,11 @@ func (c *sseClientConn) readMessages(events *sseReader) error {
 		c.mu.Unlock()
 		switch {
 		case errors.Is(err, errTooLarge):
-			c.deliver(nil, events.skipRefused())
+			c.deliver(received{err: events.skipRefused()})
 		case err != nil:
 			return err
 		case event.name == "message":
-			c.deliver(event.data, nil)
+			c.deliver(received{data: event.data})
 		}
 	}
 	return context.Cause(c.ctx)
@@ -144,25 +141,19 @@ func (c *sseClientConn) Write(_ context.Context, data []byte) error {
 
 // postMessage returns an error only if the connection is of no more use.
 func (c *sseClientConn) postMessage(m *message) error {
-	req := c.request(c.ctx, http.MethodPost, c.endpoint, m.data)
+	header := c.newHeader(c.ctx)
 	if c.session != "" {
-		req.Header.Set(headerSession, c.session)
+		header.Set(headerSession, c.session)
 	}
-	err := c.post(req, true)
-	if err == nil {
-		return nil
-	}
-	if m.isRequest() {
-		c.deliver(nil, &undelivered{m.id, err})
-	}
-
-	// The client replaces the session itself when it is to send a request again.
+	err := c.post(c.ctx, header, m.data)
 	lost := errors.Is(err, errSessionLost)
 	switch {
-	case m.isRequest() && lost && errors.Is(err, ErrInterrupted):
-		return errSessionLost
-	case m.isRequest():
-		return nil
+	case err != nil && m.isRequest():
+		c.deliver(received{err: &undelivered{m.id, err}})
+		// The client replaces the session itself when it is to send a request again.
+		if lost && errors.Is(err, ErrInterrupted) {
+			return errSessionLost
+		}
 	case lost || httpStatus(err) == 0:
 		return err
 	}

@@ -125,7 +125,7 @@ func (r *sseReader) appendData(data []byte) ([]byte, error) {
 	if data == nil {
 		data = []byte{}
 	} else {
-		data = append(slices.Grow(data, growthFor(data, 1, r.limits.MessageBytes)), '\n')
+		data = append(data, '\n')
 	}
 	data, excess, ok := r.appendValue(data, r.limits.MessageBytes)
 	if !ok {
@@ -233,18 +233,13 @@ func (r *sseReader) appendValue(dst []byte, limit int) (_, excess []byte, ok boo
 		if len(piece) > limit-len(dst) {
 			return dst, piece, false
 		}
-		dst = append(slices.Grow(dst, growthFor(dst, len(piece), limit)), piece...)
+		if len(piece) > cap(dst)-len(dst) {
+			// Double, where append would grow a large slice by only a quarter.
+			dst = slices.Grow(dst, max(len(piece), min(len(dst), limit-len(dst))))
+		}
+		dst = append(dst, piece...)
 	}
 	return dst, nil, true
-}
-
-// growthFor returns how much room to ask for before adding n bytes to dst. It
-// doubles, up to limit, where append would grow a large slice by only a quarter.
-func growthFor(dst []byte, n, limit int) int {
-	if n <= cap(dst)-len(dst) {
-		return n
-	}
-	return max(n, min(len(dst), limit-len(dst)))
 }
 
 // piece takes some of the current line from r.rest, and the line's end if it is there.

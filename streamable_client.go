@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -19,63 +20,66 @@ import (
 
 type streamableConn struct {
 	*httpPeer
-	dialing   *dialing
 	listened  chan struct{} // closed after the first GET for the standalone stream
 	listening atomic.Bool   // that GET is under way, or the latest one was served
 	written   sync.Map      // by id, the CancelFunc of each request that came through Write
 	greeted   atomic.Bool   // initialize has been sent
 
-	mu                sync.Mutex
-	session, revision string // from the reply to initialize
+	mu      sync.Mutex
+	session http.Header // its id and revision, from the reply to initialize
 }
 
-// sessionRequest returns a request with the session's headers, if there is one.
-func (c *streamableConn) sessionRequest(ctx context.Context, method string, body []byte) *http.Request {
-	req := c.request(ctx, method, c.url, body)
-	req.Header["Accept"] = []string{mimeJSON + ", " + mimeEvents}
+// Requests share these values of headers.
+var (
+	acceptBoth      = []string{mimeJSON + ", " + mimeEvents}
+	statesStateless = []string{RevisionStateless}
+)
+
+// sessionHeader returns the headers for a request, with the session's if there is one.
+func (c *streamableConn) sessionHeader(ctx context.Context) http.Header {
+	header := c.newHeader(ctx)
+	header["Accept"] = acceptBoth
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.session != "" {
-		req.Header[headerSession] = []string{c.session}
-	}
-	if c.revision != "" {
-		req.Header[headerRevision] = []string{c.revision}
-	}
-	return req
+	maps.Copy(header, c.session)
+	return header
 }
 
-func (c *streamableConn) exchange(ctx context.Context, m *message, receive func(*message)) (*message, error) {
+// setSession replaces one of the session's headers.
+func (c *streamableConn) setSession(name, value string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.session, name)
+	if value != "" {
+		c.session.Set(name, value)
+	}
+}
+
+func (c *streamableConn) exchange(ctx context.Context, m *message, receive func(*message)) (reply *message, _ error) {
 	resp, stateless, err := c.postRequest(ctx, m)
 	if err != nil {
 		return nil, err
 	}
 	if m.method == methodInitialize {
 		// The server may ask something, within the session, before it replies.
-		c.mu.Lock()
-		c.session = resp.Header.Get(headerSession)
-		c.mu.Unlock()
+		c.setSession(headerSession, resp.Header.Get(headerSession))
 	}
 
-	sorter := &replySorter{id: m.id, streamed: mediaType(resp.Header) == mimeEvents, receive: receive}
-	if sorter.streamed {
-		err = c.follow(ctx, resp, m, stateless, func(data []byte) bool {
-			sorter.take(parseFromServer(data, c.limits))
-			return sorter.reply == nil
-		})
+	if mediaType(resp.Header) == mimeEvents {
+		s := &followedStream{conn: c, request: m, receive: receive, stateless: stateless}
+		reply, err = s.follow(ctx, resp)
 	} else {
-		err = c.readReply(resp, sorter)
+		reply, err = c.readReply(resp, m.id, receive)
 	}
 	switch {
-	case sorter.reply == nil && resp.StatusCode == http.StatusAccepted:
+	case reply == nil && resp.StatusCode == http.StatusAccepted:
 		return nil, c.awaitReplyApart(ctx)
-	case sorter.reply == nil:
+	case reply == nil:
 		return nil, cmp.Or(err, errors.New("mcp: the response holds no reply to the request"))
 	case m.method == methodInitialize:
-		c.mu.Lock()
-		c.revision = jsonString(jsonGet(sorter.reply.result, "protocolVersion"))
-		c.mu.Unlock()
+		c.setSession(headerRevision, jsonString(jsonGet(reply.result, "protocolVersion")))
 	}
-	return sorter.reply, nil
+	return reply, nil
 }
 
 // postRequest sends a request with the headers of its era.
@@ -83,18 +87,18 @@ func (c *streamableConn) postRequest(ctx context.Context, m *message) (_ *http.R
 	if context.Cause(c.ctx) == errSessionLost {
 		return nil, false, errSessionLost // the client has yet to notice
 	}
-	req := c.sessionRequest(ctx, http.MethodPost, m.data)
+	header := c.sessionHeader(ctx)
 	if m.method == methodInitialize && c.greeted.Swap(true) {
 		// A second attempt is no part of the session that the first may have left.
-		delete(req.Header, headerSession)
-		delete(req.Header, headerRevision)
+		delete(header, headerSession)
+		delete(header, headerRevision)
 	}
-	stateless = req.Header[headerRevision] == nil && m.method != methodInitialize
+	stateless = header[headerRevision] == nil && m.method != methodInitialize
 	if stateless {
-		c.mirrorInHeaders(req.Header, m)
+		c.mirrorInHeaders(header, m)
 	}
 
-	resp, err := c.send(req, req.Header[headerSession] != nil)
+	resp, err := c.send(ctx, header, m.data)
 	if err == nil {
 		return resp, stateless, nil
 	}
@@ -109,7 +113,7 @@ func (c *streamableConn) postRequest(ctx context.Context, m *message) (_ *http.R
 
 // mirrorInHeaders repeats the parts of a stateless request that intermediaries route by.
 func (c *streamableConn) mirrorInHeaders(header http.Header, m *message) {
-	header[headerRevision] = []string{RevisionStateless}
+	header[headerRevision] = statesStateless
 	header[headerMethod] = []string{m.method}
 	row := methodNamed(m.method)
 	if !row.mirrorsTarget() {
@@ -117,59 +121,54 @@ func (c *streamableConn) mirrorInHeaders(header http.Header, m *message) {
 	}
 	target := jsonString(jsonGet(m.params, row.key))
 	header[headerName] = []string{encodeHeader(target)}
-	if row.names == KindTool {
-		setParamHeaders(header, c.dialing.mirrored(target), m.params)
+	if row.names != KindTool {
+		return
 	}
-}
-
-// A replySorter finds a request's reply among the messages of its response.
-type replySorter struct {
-	id       []byte
-	streamed bool
-	receive  func(*message) // takes the others
-	reply    *message
-}
-
-func (s *replySorter) take(m *message) {
-	switch {
-	case m.batch != nil:
-		for _, m := range m.batch {
-			s.take(m)
+	for _, param := range c.dialing.mirrored(target) {
+		if text, ok := paramText(jsonGet(jsonGet(m.params, "arguments"), param.path...)); ok {
+			header.Set(headerParam+param.name, encodeHeader(text))
 		}
-	case s.reply == nil && s.isReply(m):
-		s.reply = m
-	default:
-		s.receive(m)
 	}
 }
 
-func (s *replySorter) isReply(m *message) bool {
-	if m.method == "" && m.id != nil && bytes.Equal(replyKey(m.id), replyKey(s.id)) {
-		return true
+// findReply returns the reply to the request of that id, if a message or batch
+// from the request's response has it, and passes the rest to receive.
+func findReply(m *message, id []byte, streamed bool, receive func(*message)) (reply *message) {
+	parts := m.batch
+	if parts == nil {
+		parts = []*message{m}
 	}
-	// An error in this response is about this request, whatever its id. Only a
-	// stream may hold another's: some servers replay them all on resuming one.
-	failed := m.isReply && (m.err != nil || m.fault != nil)
-	another := s.streamed && isClientID(m.id)
-	return failed && !another
+	for _, m := range parts {
+		own := m.method == "" && m.id != nil && bytes.Equal(replyKey(m.id), replyKey(id))
+
+		// An error in this response is about this request, whatever its id. Only a
+		// stream may hold another's: some servers replay them all on resuming one.
+		failed := m.isReply && (m.err != nil || m.fault != nil)
+		another := streamed && isClientID(m.id)
+		if reply == nil && (own || (failed && !another)) {
+			reply = m
+		} else {
+			receive(m)
+		}
+	}
+	return reply
 }
 
 // readReply reads a response that is one message or batch.
-func (c *streamableConn) readReply(resp *http.Response, sorter *replySorter) error {
+func (c *streamableConn) readReply(resp *http.Response, id []byte, receive func(*message)) (*message, error) {
 	defer resp.Body.Close()
-	data, err := readBody(resp.Body, resp.ContentLength, c.limits)
+	data, err := readBody(resp.Body, resp.ContentLength, c.limits, func(int) error { return nil })
 	if errors.Is(err, errTooLarge) {
-		return fmt.Errorf("mcp: the reply: %w", err)
+		return nil, fmt.Errorf("mcp: the reply: %w", err)
 	}
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrInterrupted, err)
+		return nil, fmt.Errorf("%w: %w", ErrInterrupted, err)
 	}
 	m := parseFromServer(data, c.limits)
 	if m.fault != nil && !m.isReply {
-		return fmt.Errorf("mcp: the response, HTTP %d of type %q, is no reply: %s", resp.StatusCode, clip(mediaType(resp.Header)), m.fault.Message)
+		return nil, fmt.Errorf("mcp: the response, HTTP %d of type %q, is no reply: %s", resp.StatusCode, clip(mediaType(resp.Header)), m.fault.Message)
 	}
-	sorter.take(m)
-	return nil
+	return findReply(m, id, false, receive), nil
 }
 
 // awaitReplyApart returns errReplyApart if a request that was merely accepted
@@ -197,24 +196,17 @@ func (c *streamableConn) Write(ctx context.Context, data []byte) error {
 			cancel.(context.CancelFunc)()
 		}
 	}
-	req := c.sessionRequest(ctx, http.MethodPost, m.data)
-	if req.Header[headerRevision] == nil && isExtension(m.method) {
-		c.mirrorInHeaders(req.Header, m)
+	header := c.sessionHeader(ctx)
+	if header[headerRevision] == nil && isExtension(m.method) {
+		c.mirrorInHeaders(header, m)
 	} else if !c.greeted.Load() {
 		return nil // the stateless era has no such POST: closing the response cancels
 	}
-	err := c.post(req, req.Header[headerSession] != nil)
+	err := c.post(ctx, header, m.data)
 	if err == nil && m.method == noteInitialized && !isClosed(c.listened) && !c.listening.Swap(true) {
 		c.goroutines.spawn(c.listen)
 	}
 	return err
-}
-
-// Read tells the client, beside any wrapper, which request the message belongs to.
-func (c *streamableConn) Read(context.Context) ([]byte, error) {
-	r := c.next()
-	c.dialing.lastRead.Store(&tiedMessage{r.data, r.flight})
-	return r.data, r.err
 }
 
 // start begins an exchange whose messages all go to Read.
@@ -233,20 +225,20 @@ func (c *streamableConn) start(m *message) {
 		unhook := context.AfterFunc(c.ctx, cancel)
 		defer unhook()
 		defer c.written.Delete(string(m.id))
-		reply, err := c.exchange(ctx, m, func(m *message) { c.hand(received{data: m.data, flight: f}) })
+		reply, err := c.exchange(ctx, m, func(m *message) { c.deliver(received{data: m.data, flight: f}) })
 		if err == nil && reply.fault != nil {
 			_, err = reply.outcome()
 		}
 		switch {
 		case err == errReplyApart:
 		case err != nil:
-			c.deliver(nil, &undelivered{m.id, err})
+			c.deliver(received{err: &undelivered{m.id, err}})
 		case bytes.Equal(reply.id, m.id):
-			c.deliver(reply.data, nil)
+			c.deliver(received{data: reply.data})
 		default:
 			// Past Read, only its id ties a reply to the request.
 			object, _ := jsonValue(reply.data)
-			c.deliver(jsonSet(object, "id", m.id), nil)
+			c.deliver(received{data: jsonSet(object, "id", m.id)})
 		}
 	})
 }
@@ -257,9 +249,11 @@ func (c *streamableConn) Close() error {
 	c.cancel(io.EOF)
 	ctx, cancel := context.WithTimeout(unasked(context.Background()), 2*time.Second)
 	defer cancel()
-	req := c.sessionRequest(ctx, http.MethodDelete, nil)
-	if req.Header[headerSession] != nil && !lost {
-		_ = c.post(req, true) // else it expires
+	header := c.sessionHeader(ctx)
+	if header[headerSession] != nil && !lost {
+		if resp, err := c.do(c.request(ctx, http.MethodDelete, header)); err == nil { // else it expires
+			discard(resp)
+		}
 	}
 	return c.httpPeer.Close()
 }

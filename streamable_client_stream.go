@@ -18,50 +18,40 @@ import (
 
 // A followedStream is a stream of events, through all the responses that carry it.
 type followedStream struct {
-	conn *streamableConn
-	// take handles a message, and reports whether to read on.
-	take func(data []byte) bool
-	// forCall says that a call fails with the stream, unless that can be resumed.
-	forCall bool
-	// standalone says that the stream goes on past a message that is too large.
-	standalone bool
-	// stateless says that the revision has no way to resume.
-	stateless bool
+	conn      *streamableConn
+	request   *message       // nil for the standalone stream, whose messages go to Read
+	receive   func(*message) // takes what is not the request's reply
+	stateless bool           // the revision has no way to resume
 
 	at        streamPosition
 	resumable atomic.Bool // at marks a place to resume from
 	failures  int         // attempts since the stream last did any good
 }
 
-// follow reads the events of a request's response until take returns false.
-func (c *streamableConn) follow(ctx context.Context, resp *http.Response, m *message, stateless bool, take func([]byte) bool) error {
-	s := &followedStream{conn: c, take: take, forCall: !methodNamed(m.method).stream, stateless: stateless}
-	err := s.read(resp)
+// follow reads the events of a request's response, up to the reply.
+func (s *followedStream) follow(ctx context.Context, resp *http.Response) (*message, error) {
+	reply, err := s.read(resp)
 	for err != nil && !errors.Is(err, errTooLarge) {
 		hopeless := !s.resumable.Load() || s.failures == resumeAttempts || streamRefused(err)
 		if hopeless || !s.pause(ctx) {
-			return fmt.Errorf("%w: the stream ended before the reply: %w", ErrInterrupted, err)
+			return nil, fmt.Errorf("%w: the stream ended before the reply: %w", ErrInterrupted, err)
 		}
 		resp, err = s.open(ctx)
 		if err != nil {
 			continue
 		}
-		err = s.read(resp)
+		reply, err = s.read(resp)
 		if s.at.retry > 0 {
 			s.failures = 0 // the server has asked to be polled
 		}
 	}
-	return err
+	return reply, err
 }
 
 // listen keeps the standalone stream open. Only the loss of a session that it
 // has once served affects the connection.
 func (c *streamableConn) listen() {
-	s := &followedStream{conn: c, standalone: true}
-	s.take = func(data []byte) bool {
-		c.deliver(data, nil)
-		return true
-	}
+	s := &followedStream{conn: c}
 	tried := sync.OnceFunc(func() { close(c.listened) })
 	served := false
 	for {
@@ -73,7 +63,7 @@ func (c *streamableConn) listen() {
 		switch {
 		case err == nil:
 			served = true
-			_ = s.read(resp) // however it ends, it is opened again
+			_, _ = s.read(resp) // however it ends, it is opened again
 		case !streamRefused(err):
 		case s.resumable.Load():
 			// The server may only have forgotten the place. A plain GET will tell.
@@ -109,15 +99,15 @@ func (s *followedStream) pause(ctx context.Context) bool {
 
 // open asks for the stream, from where it broke if it can.
 func (s *followedStream) open(ctx context.Context) (*http.Response, error) {
-	req := s.conn.sessionRequest(ctx, http.MethodGet, nil)
+	header := s.conn.sessionHeader(ctx)
 	if s.resumable.Load() {
-		req.Header.Set(headerLastID, s.at.lastID)
+		header.Set(headerLastID, s.at.lastID)
 	}
-	return s.conn.openEvents(req)
+	return s.conn.openEvents(ctx, header)
 }
 
-// read reads and closes one response. It returns nil if take ended it.
-func (s *followedStream) read(resp *http.Response) error {
+// read reads and closes one response. It returns the reply, or why none came.
+func (s *followedStream) read(resp *http.Response) (*message, error) {
 	opened := time.Now()
 	events := s.conn.watchEvents(resp, s.irreplaceable)
 	events.streamPosition = s.at
@@ -126,19 +116,24 @@ func (s *followedStream) read(resp *http.Response) error {
 		event, err := events.next()
 		s.at.retry = events.retry
 		switch {
-		case s.standalone && errors.Is(err, errTooLarge):
-			s.conn.deliver(nil, events.skipRefused())
+		case s.request == nil && errors.Is(err, errTooLarge):
+			s.conn.deliver(received{err: events.skipRefused()})
 		case err != nil:
 			resp.Body.Close()
 			if time.Since(opened) >= steadyAge {
 				s.failures = 0
 			}
-			return err
-		case event.name == "message":
+			return nil, err
+		case event.name != "message":
+		case s.request == nil:
 			s.failures = 0
-			if !s.take(event.data) {
+			s.conn.deliver(received{data: event.data})
+		default:
+			s.failures = 0
+			m := parseFromServer(event.data, s.conn.limits)
+			if reply := findReply(m, s.request.id, true, s.receive); reply != nil {
 				discard(resp)
-				return nil
+				return reply, nil
 			}
 		}
 	}
@@ -150,7 +145,7 @@ func (s *followedStream) read(resp *http.Response) error {
 func (s *followedStream) moveTo(at streamPosition) {
 	s.at = at
 	s.conn.mu.Lock()
-	session := s.conn.session
+	session := headerValue(s.conn.session, headerSession)
 	s.conn.mu.Unlock()
 	marksPlace := at.lastID != "" && at.lastID != session && !at.repeated
 	fitsHeader := !strings.ContainsFunc(at.lastID, unicode.IsControl)
@@ -160,4 +155,7 @@ func (s *followedStream) moveTo(at streamPosition) {
 // irreplaceable reports whether dropping the response would fail a call. A
 // server that is busy with one may miss its keep-alives, so such a silence is
 // left to the call's timeout.
-func (s *followedStream) irreplaceable() bool { return s.forCall && !s.resumable.Load() }
+func (s *followedStream) irreplaceable() bool {
+	forCall := s.request != nil && !methodNamed(s.request.method).stream
+	return forCall && !s.resumable.Load()
+}

@@ -24,14 +24,6 @@ func isHeaderText(text string) bool {
 	return true
 }
 
-func cutBase64(value string) (string, bool) {
-	inner, ok := strings.CutPrefix(value, base64Start)
-	if !ok {
-		return "", false
-	}
-	return strings.CutSuffix(inner, base64End)
-}
-
 func encodeHeader(text string) string {
 	looksEncoded := strings.HasPrefix(text, base64Start) && strings.HasSuffix(text, base64End)
 	if looksEncoded || !isHeaderText(text) || strings.Contains(text, "\t") || strings.TrimSpace(text) != text {
@@ -41,7 +33,8 @@ func encodeHeader(text string) string {
 }
 
 func decodeHeader(value string) (string, bool) {
-	if encoded, ok := cutBase64(value); ok {
+	rest, starts := strings.CutPrefix(value, base64Start)
+	if encoded, ends := strings.CutSuffix(rest, base64End); starts && ends {
 		text, err := base64.StdEncoding.Strict().DecodeString(encoded)
 		return string(text), err == nil
 	}
@@ -73,14 +66,6 @@ func plainNumber(text string) string {
 		return "-" + strconv.FormatUint(u, 10)
 	}
 	return strconv.FormatUint(u, 10)
-}
-
-func setParamHeaders(header http.Header, mirrored []schemaHeader, params []byte) {
-	for _, p := range mirrored {
-		if text, ok := paramText(jsonGet(jsonGet(params, "arguments"), p.path...)); ok {
-			header.Set(headerParam+p.name, encodeHeader(text))
-		}
-	}
 }
 
 // checkHeaders holds a request to what its revision demands of headers.
