@@ -83,24 +83,17 @@ func (t *StdioTransport) Dial(context.Context) (Conn, error) {
 		return nil, err
 	}
 
-	output := &childOutput{File: out}
-	output.open, output.cancel = context.WithCancel(context.Background())
-	c := &childConn{
-		lineConn: newLineConn(output, in),
-		name:     t.Command,
-		in:       in,
-		cmd:      cmd,
-		stderr:   stderrTail{copy: t.Stderr},
-		exited:   make(chan struct{}),
+	c := &child{
+		name:   t.Command,
+		cmd:    cmd,
+		in:     in,
+		out:    out,
+		stderr: stderrTail{copy: t.Stderr},
+		exited: make(chan struct{}),
 	}
-	dismissWatcher := watchGroup(cmd.Process)
-	go func() {
-		c.reap(log)
-		dismissWatcher()
-		close(c.exited)
-		output.linger()
-	}()
-	return c, nil
+	c.open, c.cancel = context.WithCancel(context.Background())
+	go c.reap(log, watchGroup(cmd.Process))
+	return childConn{newLineConn(c, c), c}, nil
 }
 
 // closeFiles closes those of the files that are not nil.
@@ -110,18 +103,38 @@ func closeFiles(files ...*os.File) {
 	}
 }
 
+// A childConn is the messages of a child.
 type childConn struct {
 	*lineConn
-	name   string
-	in     *os.File
-	cmd    *exec.Cmd
-	stderr stderrTail
-	exited chan struct{} // closed when the child is reaped and its group killed
+	child *child
+}
+
+func (c childConn) Read(ctx context.Context) ([]byte, error) {
+	line, err := c.lineConn.Read(ctx)
+	_, skipped := errorAs[*outline](err)
+	if err != nil && !skipped {
+		err = c.child.explain(errors.New("it closed its standard output"))
+	}
+	return line, err
+}
+
+func (c childConn) Close() error { return c.child.stop() }
+
+// A child is a process, and the bytes of its standard input and output.
+type child struct {
+	name    string
+	cmd     *exec.Cmd
+	in, out *os.File
+	stderr  stderrTail
+	waiting atomic.Bool     // a Read is in progress
+	exited  chan struct{}   // closed when the child is reaped and its group killed
+	open    context.Context // ends at stop
+	cancel  context.CancelFunc
 }
 
 // reap drains the child's standard error until it has exited, and then kills its
-// group. Neither a process that holds the pipe nor a Stderr that blocks delays it for long.
-func (c *childConn) reap(log *os.File) {
+// group. Neither a process that holds a pipe nor a Stderr that blocks delays it for long.
+func (c *child) reap(log *os.File, dismissWatcher func()) {
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
@@ -132,39 +145,50 @@ func (c *childConn) reap(log *os.File) {
 	signalGroup(c.cmd.Process, true)
 	log.Close()
 	awaitFor(childLinger, drained)
-}
+	dismissWatcher()
+	close(c.exited)
 
-func (c *childConn) Read(ctx context.Context) ([]byte, error) {
-	line, err := c.lineConn.Read(ctx)
-	_, skipped := errorAs[*outline](err)
-	if err != nil && !skipped {
-		err = c.explain(errors.New("it closed its standard output"))
+	// What has left the group may hold the output, and keep its end from being
+	// seen. So that is closed once its reader has spent childLinger in waiting.
+	const steps = 5
+	for waited := 0; waited < steps; {
+		if !sleep(c.open, childLinger/steps) {
+			return
+		}
+		if c.waiting.Load() {
+			waited++
+		}
 	}
-	return line, err
+	c.out.Close()
 }
 
-func (c *childConn) Write(ctx context.Context, msg []byte) error {
-	return c.writeLines(ctx, asLine(msg))
+func (c *child) Read(p []byte) (int, error) {
+	c.waiting.Store(true)
+	defer c.waiting.Store(false)
+	return c.out.Read(p)
 }
 
-func (c *childConn) writeLines(ctx context.Context, lines []byte) error {
-	if err := c.lineConn.writeLines(ctx, lines); err != nil {
-		sleep(ctx, childLinger) // lets Read deliver the child's last words first
-		return c.explain(err)
+func (c *child) Write(p []byte) (int, error) {
+	n, err := c.in.Write(p)
+	if err != nil {
+		sleep(c.open, childLinger) // lets Read deliver the child's last words first
+		err = c.explain(err)
 	}
-	return nil
+	return n, err
 }
 
 // explain returns the error for a pipe that has failed.
-func (c *childConn) explain(cause error) error {
+func (c *child) explain(cause error) error {
 	if awaitFor(2*childLinger, c.exited) {
 		cause = errors.New(c.cmd.ProcessState.String())
 	}
 	return fmt.Errorf("%s ended: %w; standard error: %s", c.name, cause, cmp.Or(c.stderr.String(), "none"))
 }
 
-func (c *childConn) Close() error {
-	defer c.lineConn.Close()
+// stop ends the child, by ever harder means.
+func (c *child) stop() error {
+	defer c.out.Close()
+	defer c.cancel()
 	c.in.Close()
 	if awaitFor(childGrace, c.exited) {
 		return nil
@@ -182,40 +206,6 @@ func (c *childConn) Close() error {
 	}
 	<-c.exited
 	return nil
-}
-
-// A childOutput is a child's standard output. What has left the child's group
-// may hold the pipe, and keep its end from being seen.
-type childOutput struct {
-	*os.File
-	waiting atomic.Bool     // a Read is in progress
-	open    context.Context // ends at Close
-	cancel  context.CancelFunc
-}
-
-func (o *childOutput) Read(p []byte) (int, error) {
-	o.waiting.Store(true)
-	defer o.waiting.Store(false)
-	return o.File.Read(p)
-}
-
-func (o *childOutput) Close() error {
-	o.cancel()
-	return o.File.Close()
-}
-
-// linger closes the pipe once its reader has spent childLinger in waiting.
-func (o *childOutput) linger() {
-	const steps = 5
-	for waited := 0; waited < steps; {
-		if !sleep(o.open, childLinger/steps) {
-			return
-		}
-		if o.waiting.Load() {
-			waited++
-		}
-	}
-	o.File.Close()
 }
 
 // A stderrTail drains a child's standard error and keeps the end.

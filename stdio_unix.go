@@ -20,7 +20,7 @@ func prepareChild(cmd *exec.Cmd) error {
 }
 
 // watcherScript waits for its input to end, and then ends its own process group
-// at the pace of childConn.Close.
+// at the pace of child.stop.
 const watcherScript = `trap '' HUP INT TERM; read line; command -p sleep 2; kill -s TERM 0; command -p sleep 2; kill -s KILL 0`
 
 // watchGroup puts a shell in the child's group, on a pipe that only this process
