@@ -85,6 +85,7 @@ func (s *Server) HTTPHandler(opts *HTTPOptions) http.Handler {
 		limit:   positiveOr(h.opts.MaxSessions, 10_000),
 		timeout: positiveOr(h.opts.SessionTimeout, 30*time.Minute),
 	}
+	h.quiet = quietPosts{interval: s.limits.KeepAlive, due: map[*post]time.Time{}}
 	if err := h.configure(); err != nil {
 		s.log.Error("invalid HTTPOptions", "error", err)
 		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
@@ -99,6 +100,7 @@ type httpHandler struct {
 	opts     HTTPOptions
 	public   *url.URL // nil unless given
 	sessions sessionTable
+	quiet    quietPosts
 }
 
 func (h *httpHandler) configure() error {
@@ -143,10 +145,13 @@ func (h *httpHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if !h.checkSource(w, r) || h.serveWellKnown(w, r) {
 		return
 	}
-	o := &origin{ctx: r.Context(), transport: transportOf(r), header: r.Header}
-	if !h.authenticate(w, r, o) {
+	principal, err := h.principal(r)
+	if err != nil {
+		h.refuseCredentials(w, r, err)
 		return
 	}
+
+	o := origin{ctx: r.Context(), transport: transportOf(r), header: r.Header, principal: principal}
 	served := len(h.opts.Transports) == 0 || slices.Contains(h.opts.Transports, o.transport)
 	switch {
 	case !served:
@@ -175,10 +180,10 @@ func transportOf(r *http.Request) string {
 	return TransportStreamable
 }
 
-func (h *httpHandler) serveWebSocket(w http.ResponseWriter, r *http.Request, o *origin) {
+func (h *httpHandler) serveWebSocket(w http.ResponseWriter, r *http.Request, o origin) {
 	ctx, cancel := o.untilExpiry(context.WithoutCancel(r.Context()))
 	defer cancel()
-	hs := &httpSession{owner: o.principal.ID, hangUp: cancel}
+	hs := &httpSession{owner: o.principal.ID, end: cancel}
 	if !h.addSession(w, rand.Text(), hs) {
 		return
 	}
@@ -187,7 +192,7 @@ func (h *httpHandler) serveWebSocket(w http.ResponseWriter, r *http.Request, o *
 	if err != nil {
 		return
 	}
-	_ = h.server.newConnServer(ctx, conn, *o).serve(ctx) // it has logged
+	_ = h.server.newConnServer(ctx, conn, o).serve(ctx) // it has logged
 }
 
 // addSession enters a session in the table, or refuses the request.

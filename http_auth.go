@@ -62,15 +62,15 @@ func sameHost(a, b *url.URL) bool {
 
 func (h *httpHandler) knowsHost(host *url.URL) bool {
 	name := host.Hostname()
-	if _, err := netip.ParseAddr(name); err == nil || isLoopback(name) {
-		return true
-	}
-	if h.public != nil && strings.EqualFold(h.public.Hostname(), name) {
-		return true
-	}
-	return slices.ContainsFunc(h.opts.AllowedHosts, func(allowed string) bool {
+	public := h.public != nil && strings.EqualFold(h.public.Hostname(), name)
+	listed := slices.ContainsFunc(h.opts.AllowedHosts, func(allowed string) bool {
 		return allowed == "*" || strings.EqualFold(allowed, host.Host) || strings.EqualFold(allowed, name)
 	})
+	if public || listed || strings.EqualFold(name, "localhost") {
+		return true
+	}
+	_, err := netip.ParseAddr(name) // last, since a failure allocates
+	return err == nil
 }
 
 func arrivedLocally(r *http.Request) bool {
@@ -95,24 +95,13 @@ func serveCORS(w http.ResponseWriter, r *http.Request, origin string) bool {
 	return false
 }
 
-// authenticate sets the origin's principal, or refuses the request.
-func (h *httpHandler) authenticate(w http.ResponseWriter, r *http.Request, o *origin) bool {
-	if h.opts.Authenticate == nil {
-		return true
-	}
-	p, err := h.principal(r)
-	if err != nil {
-		h.refuseCredentials(w, r, err)
-		return false
-	}
-	o.principal = p
-	return true
-}
-
 var errBadPrincipal = errors.New("the principal has no ID or has expired")
 
 // principal returns who sent r, if they may use this endpoint.
 func (h *httpHandler) principal(r *http.Request) (Principal, error) {
+	if h.opts.Authenticate == nil {
+		return Principal{}, nil
+	}
 	var p Principal
 	err := protect(func() (err error) {
 		p, err = h.opts.Authenticate(r)

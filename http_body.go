@@ -230,32 +230,3 @@ func unwrapWriter[T any](w http.ResponseWriter) (T, bool) {
 		w = wrapper.Unwrap()
 	}
 }
-
-var (
-	errCannotFlush = errors.New("the server cannot flush an event stream: middleware that wraps the http.ResponseWriter " +
-		"must give it an Unwrap or Flush method, which http.TimeoutHandler does not")
-	errFlushBypasses = errors.New("the server cannot flush an event stream: middleware that compresses it " +
-		"must give its http.ResponseWriter a Flush method that flushes the compressor")
-)
-
-// checkFlush logs and returns why events written to w would not reach the client
-// before the handler returns.
-func (s *Server) checkFlush(w http.ResponseWriter) error {
-	flusher, ok := unwrapWriter[http.Flusher](w)
-	if _, also := unwrapWriter[interface{ FlushError() error }](w); !ok && !also {
-		s.logPaced(slog.LevelError, "event stream refused", "error", errCannotFlush)
-		return errCannotFlush
-	}
-
-	// If the first Flush is net/http's own, it passes by any compressor.
-	_, hasDeadlines := flusher.(writeDeadliner)
-	_, wraps := flusher.(writerWrapper)
-	_, direct := w.(http.Flusher)
-	encoding := headerValue(w.Header(), "Content-Encoding")
-	compressed := encoding != "" && encoding != "identity"
-	if compressed && !direct && hasDeadlines && !wraps {
-		s.logPaced(slog.LevelError, "event stream refused", "error", errFlushBypasses)
-		return errFlushBypasses
-	}
-	return nil
-}

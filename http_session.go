@@ -13,18 +13,16 @@ import (
 
 // An httpSession is a place in the table.
 type httpSession struct {
-	owner    string      // the principal's ID
-	*session             // of Streamable HTTP
-	streams  streamSet   // likewise
-	conn     *connServer // of legacy SSE
-	hangUp   func()      // ends a legacy SSE or WebSocket connection
+	owner   string      // the principal's ID
+	streams *streamSet  // of Streamable HTTP
+	conn    *connServer // of legacy SSE
+	end     func()      // frees what the place holds
 
 	// Guarded by the table's mutex.
 	key       string
 	busy      int // requests and streams in progress
 	idleSince time.Time
 	place     *list.Element // nil unless it is in the table
-	ownerHas  *int          // how many places the owner holds
 }
 
 type sessionTable struct {
@@ -34,9 +32,21 @@ type sessionTable struct {
 
 	mu      sync.Mutex
 	byKey   map[string]*httpSession
-	byOwner map[string]*int // see httpSession.ownerHas
-	order   list.List       // of all; among the idle ones, the longest idle is first
-	timer   *time.Timer     // set while there may be idle sessions
+	byOwner map[string]int // how many places each holds
+	order   list.List      // of all; among the idle ones, the longest idle is first
+	timer   *time.Timer    // set while there may be idle sessions
+	taken   []*httpSession // out of the table, for unlock to end
+}
+
+// unlock unlocks the table and only then ends the sessions that were taken out,
+// since that runs the program's code.
+func (t *sessionTable) unlock() {
+	taken := t.taken
+	t.taken = nil
+	t.mu.Unlock()
+	for _, hs := range taken {
+		hs.end()
+	}
 }
 
 // add enters a session, as busy.
@@ -44,13 +54,11 @@ func (t *sessionTable) add(key string, hs *httpSession) error {
 	if t.server.serving.Err() != nil {
 		return errors.New(errShuttingDown.Message)
 	}
-	var evicted []*httpSession
-	defer func() { endSessions(evicted) }()
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	if t.byKey == nil {
 		t.byKey = map[string]*httpSession{}
-		t.byOwner = map[string]*int{}
+		t.byOwner = map[string]int{}
 		t.server.atShutdown(t.closeAll)
 	}
 	if len(t.byKey) >= t.limit {
@@ -59,14 +67,9 @@ func (t *sessionTable) add(key string, hs *httpSession) error {
 			return fmt.Errorf("too many sessions: the limit is %d (HTTPOptions.MaxSessions)", t.limit)
 		}
 		t.takeLocked(victim)
-		evicted = append(evicted, victim)
 	}
 
-	if t.byOwner[hs.owner] == nil {
-		t.byOwner[hs.owner] = new(int)
-	}
-	hs.ownerHas = t.byOwner[hs.owner]
-	*hs.ownerHas++
+	t.byOwner[hs.owner]++
 	hs.key = key
 	hs.busy = 1
 	hs.place = t.order.PushBack(hs)
@@ -76,11 +79,11 @@ func (t *sessionTable) add(key string, hs *httpSession) error {
 
 // victimLocked returns the session that gives way to a new one of owner, or nil.
 func (t *sessionTable) victimLocked(owner string) (victim *httpSession) {
-	newcomerHas := valueOf(t.byOwner[owner])
+	newcomerHas := t.byOwner[owner]
 	highest := 0
 	for e := t.order.Front(); e != nil; e = e.Next() {
 		hs := e.Value.(*httpSession)
-		has := *hs.ownerHas
+		has := t.byOwner[hs.owner]
 
 		// Whoever has the most gives way. Ending an idle session interrupts
 		// nothing, so a busy one comes first only if its owner has most of the
@@ -102,11 +105,11 @@ func (t *sessionTable) victimLocked(owner string) (victim *httpSession) {
 }
 
 // acquire returns a session as busy, or nil. Another user's session does not exist.
-func (t *sessionTable) acquire(key string, o *origin) *httpSession {
+func (t *sessionTable) acquire(key, owner string) *httpSession {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	hs := t.byKey[key]
-	if hs == nil || hs.owner != o.principal.ID {
+	if hs == nil || hs.owner != owner {
 		return nil
 	}
 	hs.busy++
@@ -114,11 +117,11 @@ func (t *sessionTable) acquire(key string, o *origin) *httpSession {
 }
 
 // peek returns a session of Streamable HTTP, or nil, and does not make it busy.
-func (t *sessionTable) peek(key string, o *origin) *session {
+func (t *sessionTable) peek(key, owner string) *session {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	if hs := t.byKey[key]; hs != nil && hs.owner == o.principal.ID {
-		return hs.session
+	defer t.unlock()
+	if hs := t.byKey[key]; hs != nil && hs.owner == owner && hs.streams != nil {
+		return hs.streams.session
 	}
 	return nil
 }
@@ -126,7 +129,7 @@ func (t *sessionTable) peek(key string, o *origin) *session {
 // release undoes add or acquire.
 func (t *sessionTable) release(hs *httpSession) {
 	t.mu.Lock()
-	defer t.mu.Unlock()
+	defer t.unlock()
 	hs.busy--
 	if hs.busy > 0 || hs.place == nil {
 		return
@@ -140,9 +143,8 @@ func (t *sessionTable) release(hs *httpSession) {
 
 func (t *sessionTable) remove(hs *httpSession) {
 	t.mu.Lock()
+	defer t.unlock()
 	t.takeLocked(hs)
-	t.mu.Unlock()
-	hs.end()
 }
 
 func (t *sessionTable) takeLocked(hs *httpSession) {
@@ -152,16 +154,17 @@ func (t *sessionTable) takeLocked(hs *httpSession) {
 	delete(t.byKey, hs.key)
 	t.order.Remove(hs.place)
 	hs.place = nil
-	*hs.ownerHas--
-	if *hs.ownerHas == 0 {
+	t.taken = append(t.taken, hs)
+	t.byOwner[hs.owner]--
+	if t.byOwner[hs.owner] == 0 {
 		delete(t.byOwner, hs.owner)
 	}
 }
 
 // expire ends the sessions that have been idle for too long.
 func (t *sessionTable) expire() {
-	var expired []*httpSession
 	t.mu.Lock()
+	defer t.unlock()
 	t.timer = nil
 	for e := t.order.Front(); e != nil; {
 		hs := e.Value.(*httpSession)
@@ -174,43 +177,20 @@ func (t *sessionTable) expire() {
 			break
 		}
 		t.takeLocked(hs)
-		expired = append(expired, hs)
 	}
-	t.mu.Unlock()
-	endSessions(expired)
 }
 
 // closeAll ends the sessions of Streamable HTTP. Connections end by themselves,
 // once they have written their last replies.
 func (t *sessionTable) closeAll() {
-	var all []*httpSession
 	t.mu.Lock()
+	defer t.unlock()
 	for _, hs := range t.byKey {
-		t.takeLocked(hs)
-		if hs.session != nil {
-			all = append(all, hs)
+		if hs.streams != nil {
+			t.takeLocked(hs)
 		}
 	}
 	if t.timer != nil {
 		t.timer.Stop()
 	}
-	t.mu.Unlock()
-	endSessions(all)
-}
-
-func endSessions(sessions []*httpSession) {
-	for _, hs := range sessions {
-		hs.end()
-	}
-}
-
-// end frees what a place holds. The table must not be locked, since closing a
-// session runs the program's code.
-func (hs *httpSession) end() {
-	if hs.session == nil {
-		hs.hangUp()
-		return
-	}
-	hs.close()
-	hs.streams.close()
 }

@@ -14,7 +14,7 @@ import (
 	"strings"
 )
 
-func (h *httpHandler) serveSSE(w http.ResponseWriter, r *http.Request, o *origin) {
+func (h *httpHandler) serveSSE(w http.ResponseWriter, r *http.Request, o origin) {
 	id := sseSessionID(r)
 	switch {
 	case r.Method == http.MethodGet:
@@ -44,18 +44,19 @@ func sseSessionID(r *http.Request) string {
 	return cmp.Or(values.Get("sessionId"), header)
 }
 
-func (h *httpHandler) openSSE(w http.ResponseWriter, r *http.Request, o *origin) {
-	if err := h.server.checkFlush(w); err != nil {
-		h.refuse(w, http.StatusInternalServerError, "%v", err)
-		return
-	}
+func (h *httpHandler) openSSE(w http.ResponseWriter, r *http.Request, o origin) {
 	ctx, cancel := o.untilExpiry(r.Context())
 	defer cancel()
 	conn := &sseServerConn{sseWriter{w: w, server: h.server, hangUp: cancel}, ctx}
 	defer conn.finish()
-	cs := h.server.newConnServer(ctx, conn, *o)
+	if err := conn.checkFlush(); err != nil {
+		h.refuse(w, http.StatusInternalServerError, "%v", err)
+		return
+	}
+
+	cs := h.server.newConnServer(ctx, conn, o)
 	conn.wrote = cs.rpc.noteProgress
-	hs := &httpSession{owner: o.principal.ID, conn: cs, hangUp: cancel}
+	hs := &httpSession{owner: o.principal.ID, conn: cs, end: cancel}
 	if !h.addSession(w, cs.id, hs) {
 		return
 	}
@@ -90,14 +91,14 @@ func (h *httpHandler) sseEndpointPath(r *http.Request) string {
 	return "/" + strings.TrimLeft(path, "/") // two slashes would name a host
 }
 
-func (h *httpHandler) postSSE(w http.ResponseWriter, r *http.Request, o *origin, id string) {
-	hs := h.sessions.acquire(id, o)
+func (h *httpHandler) postSSE(w http.ResponseWriter, r *http.Request, o origin, id string) {
+	hs := h.sessions.acquire(id, o.principal.ID)
 	if hs == nil {
 		h.refuseUnknownSession(w)
 		return
 	}
 	defer h.sessions.release(hs)
-	held := h.server.newClaim(o)
+	held := h.server.newClaim(&o)
 	m, ok := h.readMessage(w, r, &held, hs.conn.session)
 	if !ok {
 		held.release()
@@ -110,7 +111,7 @@ func (h *httpHandler) postSSE(w http.ResponseWriter, r *http.Request, o *origin,
 		return
 	}
 	o.ctx = context.WithoutCancel(o.ctx) // the call outlives the POST
-	hs.conn.receive(&m, o, held)
+	hs.conn.receive(&m, &o, held)
 	w.WriteHeader(http.StatusAccepted)
 }
 

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net"
 	"net/http"
 	"os"
@@ -54,7 +55,7 @@ func (s *sseWriter) write(events []byte) error {
 	}
 	s.err = s.server.writeChunks(s.w, events, s.wrote)
 	if s.err == nil {
-		s.err = s.flush()
+		s.err = flushResponse(s.w)
 	}
 	if s.err == nil {
 		setWriteDeadline(s.w, time.Time{}) // HTTP/2 enforces it even between writes
@@ -64,7 +65,7 @@ func (s *sseWriter) write(events []byte) error {
 	// The call may go on for long. net/http closes the socket before the handler
 	// returns only if it is written to again after a failure.
 	_, _ = s.w.Write(sseComment)
-	_ = s.flush()
+	_ = flushResponse(s.w)
 	if errors.Is(s.err, os.ErrDeadlineExceeded) {
 		s.server.log.Debug("connection lost", "error", s.server.limits.stalled())
 	}
@@ -74,24 +75,50 @@ func (s *sseWriter) write(events []byte) error {
 	return s.err
 }
 
-// flush does nothing to a writer that cannot, which still delivers a call's
+// flushResponse does nothing to a writer that cannot, which still delivers a call's
 // events at its end. Whoever cannot wait for that calls checkFlush first.
-func (s *sseWriter) flush() error {
-	err := http.NewResponseController(s.w).Flush()
+func flushResponse(w http.ResponseWriter) error {
+	err := http.NewResponseController(w).Flush()
 	if errors.Is(err, http.ErrNotSupported) {
 		return nil
 	}
 	return err
 }
 
-// checkFlush is [Server.checkFlush] for a response that others may be writing.
-func (s *sseWriter) checkFlush() error {
+var (
+	errCannotFlush = errors.New("the server cannot flush an event stream: middleware that wraps the http.ResponseWriter " +
+		"must give it an Unwrap or Flush method, which http.TimeoutHandler does not")
+	errFlushBypasses = errors.New("the server cannot flush an event stream: middleware that compresses it " +
+		"must give its http.ResponseWriter a Flush method that flushes the compressor")
+)
+
+// checkFlush logs and returns why events would not reach the client before the
+// handler returns.
+func (s *sseWriter) checkFlush() (err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.err != nil {
-		return nil // the handler may have returned, and w is no longer ours
+		return nil // the handler may have returned
 	}
-	return s.server.checkFlush(s.w)
+	flusher, flushes := unwrapWriter[http.Flusher](s.w)
+	_, flushesWithError := unwrapWriter[interface{ FlushError() error }](s.w)
+
+	// If the first Flush is net/http's own, it passes by any compressor.
+	_, hasDeadlines := flusher.(writeDeadliner)
+	_, wraps := flusher.(writerWrapper)
+	_, direct := s.w.(http.Flusher)
+	encoding := headerValue(s.w.Header(), "Content-Encoding")
+	compressed := encoding != "" && encoding != "identity"
+	switch {
+	case !flushes && !flushesWithError:
+		err = errCannotFlush
+	case compressed && !direct && hasDeadlines && !wraps:
+		err = errFlushBypasses
+	default:
+		return nil
+	}
+	s.server.logPaced(slog.LevelError, "event stream refused", "error", err)
+	return err
 }
 
 var sseComment = []byte(":\n\n")
@@ -108,11 +135,12 @@ func (s *sseWriter) hold(ctx context.Context) {
 	}
 }
 
-// finish refuses further writes.
+// finish refuses further writes, and lets go of the response.
 func (s *sseWriter) finish() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.err = cmp.Or(s.err, net.ErrClosed)
+	s.w = nil
 }
 
 // unicodeLineEnds end a line for the clients of the Java SDK and lauren-mcp, which

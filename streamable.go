@@ -15,18 +15,19 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
-func (h *httpHandler) serveStreamable(w http.ResponseWriter, r *http.Request, o *origin) {
+func (h *httpHandler) serveStreamable(w http.ResponseWriter, r *http.Request, o origin) {
 	stated := headerValue(r.Header, headerRevision)
 	id := headerValue(r.Header, headerSession)
 	if h.opts.Sessionless || stated == RevisionStateless {
 		id = ""
 	}
 	if r.Method == http.MethodPost {
-		p := &post{handler: h, r: r, stated: stated, events: sseWriter{w: w, server: h.server}}
-		p.serve(id, o)
+		p := &post{httpHandler: h, w: w, r: r, origin: o, stated: stated, events: sseWriter{w: w, server: h.server}}
+		p.serve(id)
 		return
 	}
 
@@ -35,13 +36,13 @@ func (h *httpHandler) serveStreamable(w http.ResponseWriter, r *http.Request, o 
 		h.refuseMethod(w, r)
 		return
 	}
-	hs := h.findSession(w, id, stated, o)
+	hs := h.findSession(w, id, stated, o.principal.ID)
 	if hs == nil {
 		return
 	}
 	defer h.sessions.release(hs)
 	if r.Method == http.MethodGet {
-		h.serveStream(w, r, o, hs)
+		h.serveStream(w, r, o, hs.streams)
 		return
 	}
 	h.sessions.remove(hs)
@@ -59,12 +60,12 @@ func (h *httpHandler) refuseMethod(w http.ResponseWriter, r *http.Request) {
 }
 
 // findSession acquires the session that a request names, or refuses the request.
-func (h *httpHandler) findSession(w http.ResponseWriter, id, stated string, o *origin) *httpSession {
+func (h *httpHandler) findSession(w http.ResponseWriter, id, stated, owner string) *httpSession {
 	if stated != "" && !slices.Contains(h.server.opts.Revisions, stated) {
 		h.refuse(w, http.StatusBadRequest, "%s", h.server.errRevision(stated).Message)
 		return nil
 	}
-	hs := h.sessions.acquire(id, o)
+	hs := h.sessions.acquire(id, owner)
 	if hs == nil {
 		h.refuseUnknownSession(w)
 	}
@@ -73,29 +74,34 @@ func (h *httpHandler) findSession(w http.ResponseWriter, id, stated string, o *o
 
 // A post is one POST and its response.
 type post struct {
-	handler *httpHandler
-	r       *http.Request
-	session *httpSession // or nil
-	stated  string       // the revision in the header
-	events  sseWriter
-	held    claim
+	*httpHandler
+	w      http.ResponseWriter
+	r      *http.Request
+	origin origin
+	stated string // the revision in the header
+	events sseWriter
+	held   claim
 
-	mu        sync.Mutex
-	busy      bool         // it keeps its session from being idle
-	stream    *eventStream // with a session, once the response is a stream
-	keepAlive *time.Timer  // nil once the reply is ready
+	session   *session     // or nil
+	place     *httpSession // the session's
+	busy      atomic.Bool  // it keeps its session from being idle
+	keepAlive *time.Timer  // guarded by the mutex of quietPosts
+
+	mu      sync.Mutex
+	running bool         // from begin to finish
+	stream  *eventStream // with a session, once the response is a stream
 }
 
 // serve reads the message, and joins it to the session of that id, if not "".
-func (p *post) serve(id string, o *origin) {
-	h, w := p.handler, p.events.w
-	p.held = h.server.newClaim(o)
+func (p *post) serve(id string) {
+	o := &p.origin
+	p.held = p.server.newClaim(o)
 	defer p.held.release()
 	var sess *session
 	if p.r.ContentLength < 0 || p.r.ContentLength > httpCallBytes {
-		sess = h.sessions.peek(id, o) // a long message may be one of its answers
+		sess = p.sessions.peek(id, o.principal.ID) // a long message may be one of its answers
 	}
-	m, ok := h.readMessage(w, p.r, &p.held, sess)
+	m, ok := p.readMessage(p.w, p.r, &p.held, sess)
 	if !ok {
 		return
 	}
@@ -104,26 +110,23 @@ func (p *post) serve(id string, o *origin) {
 	if m.method == methodInitialize {
 		id = ""
 	}
-	h.server.trace(false, id, m.data)
+	p.server.trace(false, id, m.data)
 	if id != "" {
-		p.session = h.findSession(w, id, p.stated, o)
-		if p.session == nil {
+		p.place = p.findSession(p.w, id, p.stated, o.principal.ID)
+		if p.place == nil {
 			return
 		}
-		p.busy = true
+		p.session = p.place.streams.session
+		p.busy.Store(true)
 		o.ctx = context.WithoutCancel(o.ctx) // in this era only a message cancels
 	}
 	defer p.releaseSession()
-	p.serveMessage(&m, o)
+	p.serveMessage(&m)
 }
 
 func (p *post) releaseSession() {
-	p.mu.Lock()
-	busy := p.busy
-	p.busy = false
-	p.mu.Unlock()
-	if busy {
-		p.handler.sessions.release(p.session)
+	if p.busy.Swap(false) {
+		p.sessions.release(p.place)
 	}
 }
 
@@ -136,29 +139,24 @@ func (p *post) sessionID() string {
 
 // revision returns the revision as far as the transport knows it, or "".
 func (p *post) revision() revision {
-	spoken := p.handler.server.opts.Revisions
+	spoken := p.server.opts.Revisions
 	assumed := cmp.Or(p.stated, revisionUnstated)
 	switch {
 	case p.session != nil:
 		return p.session.currentRevision()
 	case !slices.Contains(spoken, assumed):
 		return ""
-	case assumed == RevisionStateless || p.handler.opts.Sessionless:
+	case assumed == RevisionStateless || p.opts.Sessionless:
 		return revision(assumed)
 	}
 	return ""
 }
 
-func (p *post) serveMessage(m *message, o *origin) {
-	h, w := p.handler, p.events.w
+func (p *post) serveMessage(m *message) {
 	known := p.revision()
-	var sess *session
-	if p.session != nil {
-		sess = p.session.session
-	}
 	var b *batch
 	if m.batch != nil {
-		b, m.fault = h.server.admitBatch(m, known, o, sess, p)
+		b, m.fault = p.server.admitBatch(m, known, &p.origin, p.session, p)
 	}
 	switch {
 	case m.fault != nil:
@@ -166,18 +164,18 @@ func (p *post) serveMessage(m *message, o *origin) {
 	case b != nil:
 		p.begin()
 		b.run(&p.held)
-		b.finish(h.server.limits, func(reply []byte) {
+		b.finish(p.server.limits, func(reply []byte) {
 			p.finish(reply, http.StatusOK, slices.ContainsFunc(m.batch, (*message).isRequest))
 		})
 	case m.isRequest():
-		r := h.server.newRequest(m, o, sess, p)
+		r := p.server.newRequest(m, &p.origin, p.session, p)
 		r.inv.revision = known
 		p.serveRequest(r)
 	case known == "":
-		h.refuse(w, http.StatusBadRequest, "%s", textNoSession)
+		p.refuse(p.w, http.StatusBadRequest, "%s", textNoSession)
 	default:
-		h.server.accept(m, o, sess, known)
-		w.WriteHeader(http.StatusAccepted)
+		p.server.accept(m, &p.origin, p.session, known)
+		p.w.WriteHeader(http.StatusAccepted)
 	}
 }
 
@@ -187,12 +185,12 @@ func (p *post) refuseMessage(m *message, known revision) {
 	if p.session != nil && m.isReply {
 		p.session.accept(m) // which fails its question
 	}
-	p.handler.server.logPaced(slog.LevelInfo, "message refused", "session", p.sessionID(), "error", m.fault.Message)
+	p.server.logPaced(slog.LevelInfo, "message refused", "session", p.sessionID(), "error", m.fault.Message)
 	status := http.StatusBadRequest
 	if m.isRequest() {
 		status = faultStatus(known)
 	}
-	p.handler.respond(p.events.w, status, p.sessionID(), m.refusal(known))
+	p.respond(p.w, status, p.sessionID(), m.refusal(known))
 }
 
 // faultStatus returns the status for a request's own fault. In the session era
@@ -206,19 +204,19 @@ func faultStatus(known revision) int {
 }
 
 func (p *post) serveRequest(r *request) {
-	h, w, inv := p.handler, p.events.w, &r.inv
+	inv := &r.inv
 	known := inv.revision
-	opens := inv.req.Method == methodInitialize && !known.stateless() && !h.opts.Sessionless
+	opens := inv.req.Method == methodInitialize && !known.stateless() && !p.opts.Sessionless
 	if opens {
-		inv.session = h.server.newSession()
+		inv.session = p.server.newSession()
 	}
 	if err := p.admit(r); err != nil {
-		h.respond(w, refusalStatus(r, known, err), p.sessionID(), r.refusal(err))
+		p.respond(p.w, refusalStatus(r, known, err), p.sessionID(), r.refusal(err))
 		return
 	}
 	defer r.release()
 	r.held, p.held = p.held, r.held
-	if opens && !p.openSession(inv) {
+	if opens && !p.openSession(inv.session) {
 		return
 	}
 	if r.method.stream {
@@ -230,7 +228,7 @@ func (p *post) serveRequest(r *request) {
 	defer func() {
 		// After runtime.Goexit in a handler, net/http drops what it has buffered.
 		if !returned {
-			_ = p.events.flush()
+			_ = flushResponse(p.w)
 		}
 	}()
 	r.serve(func(reply []byte, failure error) {
@@ -243,7 +241,7 @@ func (p *post) serveRequest(r *request) {
 		}
 		p.finish(reply, status, true)
 		if failure != nil && opens {
-			h.sessions.remove(p.session)
+			p.sessions.remove(p.place)
 		}
 	})
 	returned = true
@@ -263,7 +261,7 @@ func (p *post) admit(r *request) *Error {
 		}
 	}
 	err := r.admit()
-	if err != nil && inv.revision == "" && inv.session == nil && !p.handler.opts.Sessionless {
+	if err != nil && inv.revision == "" && inv.session == nil && !p.opts.Sessionless {
 		return rpcErrorf(err.Code, "%s: %s", textNoSession, err.Message)
 	}
 	return err
@@ -287,13 +285,16 @@ func refusalStatus(r *request, known revision, err *Error) int {
 }
 
 // openSession enters the session of an initialize request, or refuses it.
-func (p *post) openSession(inv *invocation) bool {
-	p.session = &httpSession{owner: inv.origin.principal.ID, session: inv.session}
-	p.busy = p.handler.addSession(p.events.w, inv.session.id, p.session)
-	if p.busy {
-		p.events.w.Header()[headerSession] = []string{inv.session.id}
+func (p *post) openSession(sess *session) bool {
+	streams := &streamSet{session: sess, owner: p.origin.principal.ID}
+	p.session = sess
+	p.place = &httpSession{owner: streams.owner, streams: streams, end: streams.close}
+	if !p.addSession(p.w, sess.id, p.place) {
+		return false
 	}
-	return p.busy
+	p.busy.Store(true)
+	p.w.Header()[headerSession] = []string{sess.id}
+	return true
 }
 
 // failureStatus returns the status for an error reply, which counts unless the
@@ -301,7 +302,7 @@ func (p *post) openSession(inv *invocation) bool {
 func (p *post) failureStatus(inv *invocation, failure error) int {
 	p.events.mu.Lock()
 	defer p.events.mu.Unlock()
-	header := p.events.w.Header()
+	header := p.w.Header()
 	if inv.req.Method == methodInitialize {
 		header.Del(headerSession)
 	}
@@ -309,8 +310,8 @@ func (p *post) failureStatus(inv *invocation, failure error) int {
 		// If the handler called runtime.Goexit, the connection will not survive.
 		header.Set("Connection", "close")
 	}
-	if scope, ok := errorAs[*ScopeError](failure); ok && p.handler.opts.Authenticate != nil {
-		p.handler.challenge(p.events.w, p.r, "insufficient_scope", scope.Scopes)
+	if scope, ok := errorAs[*ScopeError](failure); ok && p.opts.Authenticate != nil {
+		p.challenge(p.w, p.r, "insufficient_scope", scope.Scopes)
 		return http.StatusForbidden
 	}
 	if e, _ := errorAs[*Error](failure); inv.revision.stateless() {
@@ -328,11 +329,12 @@ func (p *post) failureStatus(inv *invocation, failure error) int {
 // deadline is lifted, and silence turns it into a stream that is kept alive.
 func (p *post) begin() {
 	if server, ok := p.r.Context().Value(http.ServerContextKey).(*http.Server); ok && server.WriteTimeout > 0 {
-		setWriteDeadline(p.events.w, time.Time{})
+		setWriteDeadline(p.w, time.Time{})
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.keepAlive = time.AfterFunc(p.handler.server.limits.KeepAlive, p.probe)
+	p.running = true
+	p.quiet.add(p)
 }
 
 // probe keeps a quiet response alive, and finds out if its client has gone.
@@ -349,8 +351,8 @@ func (p *post) probe() {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.keepAlive != nil {
-		p.keepAlive.Reset(p.handler.server.limits.KeepAlive)
+	if p.running {
+		p.quiet.add(p)
 	}
 }
 
@@ -366,14 +368,14 @@ func (p *post) send(msgs ...[]byte) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.keepAlive == nil {
+	if !p.running {
 		return errors.New("the call is over")
 	}
 	if p.session == nil {
 		return p.events.send(msgs...)
 	}
 	if p.stream == nil {
-		p.stream = p.session.openStream()
+		p.stream = p.place.streams.open()
 		p.stream.attach(&p.events, unsentEvents)
 	}
 	return p.stream.send(msgs...)
@@ -381,12 +383,11 @@ func (p *post) send(msgs ...[]byte) error {
 
 // finish sends the reply. A call that was cancelled has none.
 func (p *post) finish(reply []byte, status int, hadRequest bool) {
-	server, w := p.handler.server, p.events.w
-	server.trace(true, p.sessionID(), reply)
+	p.server.trace(true, p.sessionID(), reply)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.keepAlive.Stop()
-	p.keepAlive = nil
+	p.running = false
+	p.quiet.remove(p)
 	defer p.events.finish()
 
 	onlyEvents := !accepts(p.r, mimeJSON) && accepts(p.r, mimeEvents)
@@ -394,15 +395,55 @@ func (p *post) finish(reply []byte, status int, hadRequest bool) {
 	case p.stream != nil:
 		p.stream.end(reply)
 	case len(reply) == 0 && !hadRequest:
-		w.WriteHeader(http.StatusAccepted)
+		p.w.WriteHeader(http.StatusAccepted)
 	case len(reply) == 0:
 		_ = p.events.send() // a failed write needs no handling here or below
 	case p.events.opened || (onlyEvents && status == http.StatusOK):
 		_ = p.events.send(reply)
 	default:
-		if w.Header()["Connection"] != nil { // see failureStatus; the body must be whole by itself
-			w.Header().Set("Content-Length", strconv.Itoa(len(reply)))
+		if p.w.Header()["Connection"] != nil { // see failureStatus; the body must be whole by itself
+			p.w.Header().Set("Content-Length", strconv.Itoa(len(reply)))
 		}
-		server.writeJSON(w, status, reply)
+		p.server.writeJSON(p.w, status, reply)
 	}
+}
+
+// quietPosts probes each post that has been in it for an interval. Most leave long
+// before, so a post gets a timer only if a sweep, once an interval, finds it there.
+type quietPosts struct {
+	interval time.Duration
+
+	mu       sync.Mutex
+	due      map[*post]time.Time // of those that have no timer yet
+	sweepDue bool
+}
+
+func (q *quietPosts) add(p *post) {
+	due := time.Now().Add(q.interval)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.due[p] = due
+	if !q.sweepDue {
+		q.sweepDue = true
+		time.AfterFunc(q.interval, q.sweep)
+	}
+}
+
+func (q *quietPosts) remove(p *post) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	delete(q.due, p)
+	if p.keepAlive != nil {
+		p.keepAlive.Stop()
+	}
+}
+
+func (q *quietPosts) sweep() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.sweepDue = false
+	for p, due := range q.due {
+		p.keepAlive = time.AfterFunc(time.Until(due), p.probe)
+	}
+	clear(q.due)
 }

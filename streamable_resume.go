@@ -30,13 +30,13 @@ const (
 
 // An eventStream is a numbered sequence of events, of which the latest are kept.
 type eventStream struct {
-	session    *httpSession
+	set        *streamSet
 	number     int
 	standalone bool
 	held       claim // for its events
 
 	mu     sync.Mutex // held while writing
-	writer *sseWriter // nil between connections
+	writer *sseWriter // nil or finished between connections
 	events [][]byte   // nil for a priming event
 	size   int        // of events
 	count  int        // of all events so far; an event's id is "number-count"
@@ -51,6 +51,9 @@ type eventStream struct {
 
 // A streamSet is the streams of one session.
 type streamSet struct {
+	session *session
+	owner   string // the principal's ID
+
 	mu          sync.Mutex
 	last        int
 	byNumber    map[int]*eventStream
@@ -69,7 +72,7 @@ type streamGet struct {
 
 // serveStream answers a GET: with the stream that Last-Event-ID belongs to, or
 // else with a standalone one.
-func (h *httpHandler) serveStream(w http.ResponseWriter, r *http.Request, o *origin, hs *httpSession) {
+func (h *httpHandler) serveStream(w http.ResponseWriter, r *http.Request, o origin, set *streamSet) {
 	if !accepts(r, mimeEvents) {
 		h.refuse(w, http.StatusNotAcceptable, "a GET must accept %s", mimeEvents)
 		return
@@ -77,10 +80,10 @@ func (h *httpHandler) serveStream(w http.ResponseWriter, r *http.Request, o *ori
 	ctx, hangUp := o.untilExpiry(r.Context())
 	defer hangUp()
 	writer := &sseWriter{w: w, server: h.server, hangUp: hangUp}
-	defer writer.finish()
 	lastID := r.Header.Get(headerLastID)
-	st, after := hs.joinStream(lastID, writer)
-	defer hs.leaveStream(writer)
+	st, after := set.join(lastID, writer)
+	defer set.leave(writer)
+	defer writer.finish()
 
 	switch {
 	case st == nil && lastID == "":
@@ -109,21 +112,19 @@ func (h *httpHandler) serveStream(w http.ResponseWriter, r *http.Request, o *ori
 		defer context.AfterFunc(h.server.serving, hangUp)()
 	}
 	st.attach(writer, after)
-	defer st.detach(writer)
-	hs.routeNews()
+	set.routeNews()
 	writer.hold(ctx)
 }
 
-// joinStream returns the stream for a GET, or nil, and the last event that the
+// join returns the stream for a GET, or nil, and the last event that the
 // client has of it.
-func (hs *httpSession) joinStream(lastID string, w *sseWriter) (st *eventStream, after int) {
-	set := &hs.streams
+func (set *streamSet) join(lastID string, w *sseWriter) (st *eventStream, after int) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	switch {
 	case set.closed:
 	case lastID == "":
-		st, after = hs.freeStandaloneLocked(), unsentEvents
+		st, after = set.freeStandaloneLocked(), unsentEvents
 	default:
 		st, after = set.findLocked(lastID)
 	}
@@ -145,8 +146,7 @@ func (set *streamSet) findLocked(eventID string) (*eventStream, int) {
 
 // freeStandaloneLocked returns a standalone stream that no GET is using, or nil.
 // A new GET ends no other, since SDKs reopen a stream that ends, without limit.
-func (hs *httpSession) freeStandaloneLocked() *eventStream {
-	set := &hs.streams
+func (set *streamSet) freeStandaloneLocked() *eventStream {
 	for _, st := range set.standalone {
 		used := slices.ContainsFunc(set.gets, func(get streamGet) bool { return get.stream == st })
 		if !used {
@@ -156,49 +156,46 @@ func (hs *httpSession) freeStandaloneLocked() *eventStream {
 	if len(set.standalone) == standaloneStreams {
 		return nil
 	}
-	st := hs.openStreamLocked()
+	st := set.openLocked()
 	st.standalone = true
 	set.standalone = append(set.standalone, st)
 	return st
 }
 
-func (hs *httpSession) leaveStream(w *sseWriter) {
-	set := &hs.streams
+func (set *streamSet) leave(w *sseWriter) {
 	set.mu.Lock()
 	set.gets = slices.DeleteFunc(set.gets, func(get streamGet) bool { return get.writer == w })
 	set.mu.Unlock()
-	hs.routeNews()
+	set.routeNews()
 }
 
 // routeNews leads what belongs to no request to the standalone stream of the
 // newest GET, which is the likeliest to be alive. With none, it waits.
-func (hs *httpSession) routeNews() {
-	set := &hs.streams
+func (set *streamSet) routeNews() {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	for _, get := range slices.Backward(set.gets) {
 		if get.stream.standalone {
-			hs.listener.attach(hs.server.traced(get.stream, hs.id))
+			set.session.listener.attach(set.session.server.traced(get.stream, set.session.id))
 			return
 		}
 	}
-	hs.listener.attach(nil)
+	set.session.listener.attach(nil)
 }
 
-func (hs *httpSession) openStream() *eventStream {
-	hs.streams.mu.Lock()
-	defer hs.streams.mu.Unlock()
-	return hs.openStreamLocked()
+func (set *streamSet) open() *eventStream {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	return set.openLocked()
 }
 
-func (hs *httpSession) openStreamLocked() *eventStream {
-	set := &hs.streams
+func (set *streamSet) openLocked() *eventStream {
 	if set.byNumber == nil {
 		set.byNumber = map[int]*eventStream{}
 	}
 	set.last++
-	st := &eventStream{session: hs, number: set.last}
-	st.held = claim{budget: &hs.server.replay, owner: hs.owner}
+	st := &eventStream{set: set, number: set.last}
+	st.held = claim{budget: &set.session.server.replay, owner: set.owner}
 	set.byNumber[st.number] = st
 	return st
 }
@@ -224,7 +221,7 @@ func (st *eventStream) attach(w *sseWriter, after int) {
 	defer st.mu.Unlock()
 	st.dropWriterLocked()
 	st.writer = w
-	primes := after == unsentEvents && st.session.currentRevision().primesStreams()
+	primes := after == unsentEvents && st.set.session.currentRevision().primesStreams()
 	if after == unsentEvents {
 		after = st.sent
 	}
@@ -241,15 +238,6 @@ func (st *eventStream) attach(w *sseWriter, after int) {
 	}
 	st.writeLocked(priming, after)
 	st.trimLocked()
-}
-
-// detach drops a writer that has gone, if it is still the current one.
-func (st *eventStream) detach(w *sseWriter) {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	if st.writer == w {
-		st.writer = nil
-	}
 }
 
 func (st *eventStream) dropWriterLocked() {
@@ -322,7 +310,7 @@ func (st *eventStream) mayKeepLocked() bool {
 	// The latest event may have any size, until it has been written as the reply.
 	delivered := st.ended && st.sent == st.count
 	anySize := len(st.events) == 1 && !delivered
-	tooLarge := st.size > st.session.server.limits.QueuedBytes && !anySize
+	tooLarge := st.size > st.set.session.server.limits.QueuedBytes && !anySize
 	if tooLarge || len(st.events) > replayEvents {
 		return false
 	}
@@ -349,22 +337,20 @@ func (st *eventStream) end(reply []byte) {
 	st.dropWriterLocked()
 	size, delivered := st.size, st.sent == st.count
 	st.mu.Unlock()
-
-	set := &st.session.streams
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	st.weight = size + 512
-	st.delivered = delivered
-	set.keepEndedLocked(st)
+	st.set.keepEnded(st, size+512, delivered)
 }
 
-// keepEndedLocked keeps the ended streams within Limits.QueuedBytes, forgetting
+// keepEnded keeps the ended streams within Limits.QueuedBytes, forgetting
 // delivered ones first, and beyond that only the latest that was not delivered.
-func (set *streamSet) keepEndedLocked(st *eventStream) {
+func (set *streamSet) keepEnded(st *eventStream, weight int, delivered bool) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
 	if set.closed {
 		st.held.release()
 		return
 	}
+	st.weight = weight
+	st.delivered = delivered
 	st.expiry = time.AfterFunc(replayWindow, func() {
 		set.mu.Lock()
 		defer set.mu.Unlock()
@@ -372,7 +358,7 @@ func (set *streamSet) keepEndedLocked(st *eventStream) {
 	})
 	set.ended = append(set.ended, st)
 	set.endedWeight += st.weight
-	for set.endedWeight > st.session.server.limits.QueuedBytes && len(set.ended) > 1 {
+	for set.endedWeight > set.session.server.limits.QueuedBytes && len(set.ended) > 1 {
 		oldest := slices.IndexFunc(set.ended, func(st *eventStream) bool { return st.delivered })
 		set.forgetLocked(set.ended[max(oldest, 0)])
 	}
@@ -390,7 +376,9 @@ func (set *streamSet) forgetLocked(st *eventStream) {
 	set.endedWeight -= st.weight
 }
 
+// close ends the session and its streams.
 func (set *streamSet) close() {
+	set.session.close()
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	set.closed = true
