@@ -89,7 +89,6 @@ func (s *Server) HTTPHandler(opts *HTTPOptions) http.Handler {
 		limit:   positiveOr(h.opts.MaxSessions, 10_000),
 		timeout: positiveOr(h.opts.SessionTimeout, 30*time.Minute),
 	}
-	h.quiet = quietPosts{interval: s.limits.KeepAlive, due: map[*post]time.Time{}}
 	if err := h.configure(); err != nil {
 		s.log.Error("invalid HTTPOptions", "error", err)
 		return http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

@@ -172,11 +172,13 @@ func (h *httpHandler) respond(w http.ResponseWriter, status int, session string,
 }
 
 func (s *Server) writeJSON(w http.ResponseWriter, status int, body []byte) {
-	// A short body only goes into net/http's buffer, which counts it too.
+	// A short body only goes into net/http's buffer, which counts it too, unless
+	// the handler never returns: see post.failureStatus.
 	short := len(body) <= 1<<10
-	w.Header()["Content-Type"] = jsonType
-	if !short {
-		w.Header()["Content-Length"] = []string{strconv.Itoa(len(body))}
+	header := w.Header()
+	header["Content-Type"] = jsonType
+	if !short || header["Connection"] != nil {
+		header.Set("Content-Length", strconv.Itoa(len(body)))
 	}
 	w.WriteHeader(status)
 	if short {

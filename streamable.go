@@ -402,32 +402,26 @@ func (p *post) finish(reply []byte, status int, hadRequest bool) {
 	case p.events.opened || (onlyEvents && status == http.StatusOK):
 		_ = p.events.send(reply)
 	default:
-		if p.w.Header()["Connection"] != nil { // see failureStatus; the body must be whole by itself
-			p.w.Header().Set("Content-Length", strconv.Itoa(len(reply)))
-		}
 		p.server.writeJSON(p.w, status, reply)
 	}
 }
 
-// quietPosts probes each post that has been in it for an interval. Most leave long
-// before, so a post gets a timer only if a sweep, once an interval, finds it there.
+// quietPosts probes each post that has been in it for Limits.KeepAlive. Most leave
+// long before, so a post gets a timer only if a sweep finds it there.
 type quietPosts struct {
-	interval time.Duration
-
-	mu       sync.Mutex
-	due      map[*post]time.Time // of those that have no timer yet
-	sweepDue bool
+	mu  sync.Mutex
+	due map[*post]time.Time // of those that have no timer; nil unless a sweep is to come
 }
 
 func (q *quietPosts) add(p *post) {
-	due := time.Now().Add(q.interval)
+	interval := p.server.limits.KeepAlive
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.due[p] = due
-	if !q.sweepDue {
-		q.sweepDue = true
-		time.AfterFunc(q.interval, q.sweep)
+	if q.due == nil {
+		q.due = map[*post]time.Time{}
+		time.AfterFunc(interval, q.sweep)
 	}
+	q.due[p] = time.Now().Add(interval)
 }
 
 func (q *quietPosts) remove(p *post) {
@@ -442,11 +436,10 @@ func (q *quietPosts) remove(p *post) {
 func (q *quietPosts) sweep() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.sweepDue = false
 	for p, due := range q.due {
 		p.keepAlive = time.AfterFunc(time.Until(due), p.probe)
 	}
-	clear(q.due)
+	q.due = nil
 }
 
 // A stateless request mirrors its body in Mcp-* headers, for intermediaries. Text
