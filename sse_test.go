@@ -23,3 +23,12 @@ func TestTheEndpointEventSuitsItsClient(t *testing.T) {
 		})
 	}
 }
+
+func TestStreamableDoesNotKnowALegacySession(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCurl(t, scriptServer(t, nil), nil)
+		session := "Mcp-Session-Id: " + c.open("GET /mcp/sse", "").Header.Get("Mcp-Session-Id")
+		hasAll(t, c.expect(404, "GET /mcp", "", session), "unknown session")
+		hasAll(t, c.expect(404, "POST /mcp?sessionId=other", cancelLine(1), session), "unknown session")
+	})
+}

@@ -26,6 +26,10 @@ func (h *httpHandler) serveStreamable(w http.ResponseWriter, r *http.Request, o 
 	if h.opts.Sessionless || stated == RevisionStateless {
 		id = ""
 	}
+	if strings.HasPrefix(id, ssePrefix) && r.Method != http.MethodDelete {
+		h.refuseUnknownSession(w) // it is in the same table, but has no streams
+		return
+	}
 	if r.Method == http.MethodPost {
 		p := &post{httpHandler: h, w: w, r: r, origin: o, stated: stated, events: sseWriter{w: w, server: h.server}}
 		p.serve(id)
