@@ -468,3 +468,18 @@ func (nowhere) Write(p []byte) (int, error) { return len(p), nil }
 func (nowhere) WriteHeader(int) {}
 
 func (nowhere) Flush() {}
+
+func TestEachQuietCallIsProbedAfterItsOwnInterval(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c := newCurl(t, scriptServer(t, nil), nil)
+		c.session(mcp.RevisionSession) // an earlier call, which is over at once
+		time.Sleep(10 * time.Second)
+		start := time.Now()
+		next := eventsOf(t, c.open("POST /mcp", sleepLine(1, 40, statelessMeta), append(statelessCall, "Mcp-Name: sleep")...))
+		for _, due := range []time.Duration{15 * time.Second, 30 * time.Second} {
+			equal(t, next(), ":\n\n")
+			equal(t, time.Since(start), due)
+		}
+		next("rested")
+	})
+}
