@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 type schemaOptions struct {
@@ -79,14 +80,12 @@ func (w *schemaWriter) write(p *schemaPlan, outer, inner []byte) (text []byte, e
 		text, err = w.body(p, inner, false)
 		w.open = w.open[:len(w.open)-1]
 		if name := w.names[p]; name != "" {
-			if inner != nil {
-				return nil, fmt.Errorf("tags cannot constrain the items of the recursive type %v", p.t)
-			}
 			w.defs = jsonSet(w.defs, name, text)
 			text = w.ref(p)
 		}
 	}
 	if err != nil {
+		delete(w.names, p) // so that another try meets the error again
 		return nil, err
 	}
 	text = schemaMerge(text, outer)
@@ -189,10 +188,10 @@ func (w *schemaWriter) nested(p *schemaPlan) ([]byte, error) {
 }
 
 func (w *schemaWriter) body(p *schemaPlan, inner []byte, top bool) ([]byte, error) {
-	if p.kinds() == schemaAnyKind {
+	if p.kinds == schemaAnyKind {
 		return []byte("{}"), nil
 	}
-	text := []byte(`{"type":"` + p.kinds().String() + `"`)
+	text := []byte(`{"type":"` + p.kinds.String() + `"`)
 	switch p.form {
 	case schemaFormUint:
 		text = append(text, `,"minimum":0`...)
@@ -205,8 +204,10 @@ func (w *schemaWriter) body(p *schemaPlan, inner []byte, top bool) ([]byte, erro
 		}
 	case schemaFormBytes:
 		text = append(text, `,"contentEncoding":"base64"`...)
-	case schemaFormTime:
-		text = append(text, `,"format":"date-time"`...)
+	case schemaFormOther:
+		if p.t == reflect.TypeFor[time.Time]() {
+			text = append(text, `,"format":"date-time"`...)
+		}
 	case schemaFormList:
 		items, err := w.write(p.elem, nil, inner)
 		if err != nil {
@@ -239,15 +240,11 @@ func (w *schemaWriter) body(p *schemaPlan, inner []byte, top bool) ([]byte, erro
 func (w *schemaWriter) object(text []byte, p *schemaPlan, top bool) ([]byte, error) {
 	text = append(text, `,"properties":{`...)
 	required := []byte{'['}
-	for n := range p.fields {
-		f, foreign := w.adoptTags(&p.fields[n])
-		property, err := w.property(f, foreign.description, top)
+	for _, f := range p.fields {
+		foreign := schemaReadForeignTags(f.Tag)
+		property, err := w.adoptTags(&f, foreign, top)
 		if err != nil {
 			return nil, f.wrap(err)
-		}
-		_, defaulted := f.Tag.Lookup("default")
-		if foreign.fallback != nil {
-			property, defaulted = w.adoptDefault(f, property, foreign.fallback)
 		}
 		text = jsonAppendMember(text, f.name, property)
 
@@ -255,6 +252,7 @@ func (w *schemaWriter) object(text []byte, p *schemaPlan, top bool) ([]byte, err
 		// leave out a pointer, and whatever has a default.
 		needed := !f.omitEmpty && !f.omitZero && !f.indirect
 		if !w.output {
+			_, defaulted := f.Tag.Lookup("default")
 			needed = !defaulted && (foreign.required || (needed && f.plan.form != schemaFormPointer))
 		}
 		if needed {
@@ -278,8 +276,7 @@ func (w *schemaWriter) property(f *schemaField, description string, top bool) ([
 		return nil, err
 	}
 	if w.describe != nil {
-		declared := f.owner.Field(f.Index[len(f.Index)-1])
-		description = cmp.Or(w.describe(f.owner, declared, f.name, top), description)
+		description = cmp.Or(w.describe(f.owner, f.declared(), f.name, top), description)
 	}
 	if description != "" && jsonGet(outer, "description") == nil {
 		outer = jsonSet(outer, "description", jsonQuote(description))
@@ -292,8 +289,8 @@ func (w *schemaWriter) property(f *schemaField, description string, top bool) ([
 		p = p.elem // nil is left out, so null never appears
 	}
 	if f.quoted {
-		quoted := &schemaPlan{t: reflect.TypeFor[string](), form: schemaFormString}
-		if p.pointee().kinds() == schemaInteger {
+		quoted := &schemaPlan{t: reflect.TypeFor[string](), form: schemaFormString, kinds: schemaString}
+		if p.pointee().kinds == schemaInteger {
 			outer = schemaMerge([]byte(`{"pattern":"^-?[0-9]+$"}`), outer)
 		}
 		if p.form == schemaFormPointer {
@@ -331,22 +328,19 @@ func (w *schemaWriter) vet(f *schemaField, text, fallback []byte) error {
 	if err != nil || fallback == nil {
 		return err
 	}
-	if err := s.validate(fallback); err != nil {
-		return fmt.Errorf("tag default: %w", err)
-	}
-	if w.output {
-		return nil
-	}
 	r, value := schemaNewRun(), reflect.New(f.Type).Elem()
 	defer r.release()
-	if err := r.start(s, fallback); err != nil {
-		return err
+	err = r.validate(s, fallback, false)
+	if err == nil && !w.output && !r.storeField(f, 0, value) {
+		err = r.err()
 	}
-	r.loud = true
-	if !r.storeField(f, 0, value) {
-		return fmt.Errorf("tag default: %w", r.err())
+	if err != nil {
+		return fmt.Errorf("tag default: %w", err)
 	}
-	if (f.omitEmpty || f.omitZero) && f.plan.form <= schemaFormFloat && !value.IsZero() {
+
+	// In other libraries omitempty only makes a field optional, so it may go with their default.
+	_, ours := f.declared().Tag.Lookup("default")
+	if ours && (f.omitEmpty || f.omitZero) && f.plan.form <= schemaFormFloat && !value.IsZero() {
 		return errors.New("a zero would be omitted and then become the default: make the field a pointer, or drop omitempty and omitzero")
 	}
 	return nil

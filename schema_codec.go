@@ -21,19 +21,17 @@ import (
 // A schemaDecoder validates arguments and decodes them into one Go type. It is
 // safe for concurrent use.
 type schemaDecoder struct {
+	schemaDecoderKey
 	published []byte   // the schema to list, compact
 	warnings  []string // of tags that were not understood
 	schema    *schema
 	plan      *schemaPlan
-	strict    bool
-	hostKeys  bool
-	slack     int // bytes that decoding may take beyond the jsonWeight of the arguments
 }
 
 type schemaDecoderKey struct {
 	t                               reflect.Type
 	strict, ignoreUnknown, hostKeys bool
-	slack                           int
+	slack                           int // bytes that decoding may take beyond the jsonWeight of the arguments
 }
 
 // schemaMinSlack is a quarter of the default Limits.MessageBytes.
@@ -44,8 +42,7 @@ var schemaDecoders sync.Map // schemaDecoderKey to *schemaDecoder
 // newSchemaDecoder returns a decoder into t for the given schema or, if there
 // is none, the schema of t. Either must describe an object.
 func newSchemaDecoder(t reflect.Type, given []byte, o schemaOptions) (*schemaDecoder, error) {
-	slack := max(schemaMinSlack, o.messageBytes/4)
-	key := schemaDecoderKey{t, o.strict, o.ignoreUnknown, o.hostKeys, slack}
+	key := schemaDecoderKey{t, o.strict, o.ignoreUnknown, o.hostKeys, max(schemaMinSlack, o.messageBytes/4)}
 	shared := len(given) == 0 && o.describe == nil
 	if shared {
 		if d, ok := schemaDecoders.Load(key); ok {
@@ -57,7 +54,7 @@ func newSchemaDecoder(t reflect.Type, given []byte, o schemaOptions) (*schemaDec
 		return nil, err
 	}
 	root := plan.pointee()
-	if root.kinds()&schemaObject == 0 {
+	if root.kinds&schemaObject == 0 {
 		return nil, fmt.Errorf("arguments are an object, so their type must be a struct or a map, not %v", t)
 	}
 	w := schemaWriter{schemaOptions: o}
@@ -80,8 +77,7 @@ func newSchemaDecoder(t reflect.Type, given []byte, o schemaOptions) (*schemaDec
 	if err := document.prepareDefaults(); err != nil {
 		return nil, err
 	}
-	d := &schemaDecoder{published: document.text, schema: s, plan: plan, strict: o.strict, hostKeys: o.hostKeys, slack: slack}
-	d.warnings = distinct(w.warnings)
+	d := &schemaDecoder{schemaDecoderKey: key, published: document.text, warnings: distinct(w.warnings), schema: s, plan: plan}
 	if shared {
 		schemaDecoders.Store(key, d)
 	}
@@ -100,13 +96,8 @@ func (d *schemaDecoder) decodePast(args, longestText []byte, dst reflect.Value) 
 		args = []byte("{}")
 	}
 	r := schemaNewRun()
+	defer r.release()
 	r.longestText = longestText
-	err := d.run(r, args, dst)
-	r.release() // not deferred, since a panic in an UnmarshalJSON leaves r in no state to reuse
-	return err
-}
-
-func (d *schemaDecoder) run(r *schemaRun, args []byte, dst reflect.Value) error {
 	if err := r.start(d.schema, args); err != nil {
 		return err
 	}
@@ -126,9 +117,11 @@ func (d *schemaDecoder) run(r *schemaRun, args []byte, dst reflect.Value) error 
 		if err := d.checkSize(args, size); err != nil {
 			return err
 		}
-		if size > little+2*int64(len(args)) && !r.rehearse(d.plan) {
+		r.rehearsing = size > little+2*int64(len(args))
+		if r.rehearsing && !r.store(d.plan, 0, reflect.New(d.t).Elem()) {
 			return r.err()
 		}
+		r.rehearsing = false
 	}
 	if !r.store(d.plan, 0, dst) {
 		return r.err()
@@ -154,52 +147,30 @@ func (d *schemaDecoder) rewrite(r *schemaRun, valid bool) error {
 	// are written, and the rest wait until nothing else is wrong.
 	args := r.data
 	allowance := 8<<10 + len(args)/32
-	text, added, err := d.convert(r, make([]byte, 0, len(args)+len(args)/16+64), allowance)
-	if err != nil {
-		return err
-	}
-	partial := added > allowance
-	err = d.revalidate(r, text, partial)
-	if err == nil && partial {
-		if err := d.checkSize(args, schemaDefaultWeight*int64(added)); err != nil {
+	room := len(args)/16 + 64
+	for first := true; ; first = false {
+		c := r.converter(d.strict, allowance)
+		c.hostKeys = d.hostKeys
+		text := c.convert(make([]byte, 0, len(r.data)+room), []*schema{d.schema}, 0)
+		if r.work < 0 {
+			return errSchemaWork
+		}
+		partial := first && c.added > allowance
+		err := r.validate(d.schema, text, partial)
+		if err != nil && valid { // a default broke a rule between properties, which is no fault of the caller
+			return r.start(d.schema, args)
+		}
+		if err != nil || !partial {
 			return err
 		}
-		r.work += added
-		text, _, err = d.convert(r, make([]byte, 0, len(text)+added), added)
-		if err != nil {
+
+		const weight = 4 // the memory for one byte of defaults, with its share of the tape
+		if err := d.checkSize(args, weight*int64(c.added)); err != nil {
 			return err
 		}
-		err = d.revalidate(r, text, false)
+		r.work += c.added
+		allowance, room = c.added, c.added
 	}
-	if err != nil && valid { // a default broke a rule between properties, which is no fault of the caller
-		return r.start(d.schema, args)
-	}
-	return err
-}
-
-// schemaDefaultWeight is the memory for one byte of defaults, with its share of the tape.
-const schemaDefaultWeight = 4
-
-// convert appends the converted form of the value in r, with up to allowance
-// bytes of defaults. added is the size of all the defaults that are due.
-func (d *schemaDecoder) convert(r *schemaRun, dst []byte, allowance int) (text []byte, added int, err error) {
-	c := r.converter(d.strict, allowance)
-	c.hostKeys = d.hostKeys && !d.strict
-	text = c.convert(dst, []*schema{d.schema}, 0)
-	if r.work < 0 {
-		return nil, 0, errSchemaWork
-	}
-	return text, c.added, nil
-}
-
-func (d *schemaDecoder) revalidate(r *schemaRun, text []byte, filling bool) error {
-	if err := r.start(d.schema, text); err != nil {
-		return err
-	}
-	r.filling = filling
-	err := r.explain(d.schema)
-	r.loud = false
-	return err
 }
 
 // weigh estimates the bytes that storing the value at i allocates.
@@ -240,14 +211,6 @@ func (r *schemaRun) weigh(p *schemaPlan, i int) (size int64) {
 	return size
 }
 
-// rehearse reports whether the whole value decodes, without keeping it.
-func (r *schemaRun) rehearse(p *schemaPlan) bool {
-	r.rehearsing = true
-	ok := r.store(p, 0, reflect.New(p.t).Elem())
-	r.rehearsing = false
-	return ok
-}
-
 // store decodes the value at i into v, which is zero, or records why it cannot.
 func (r *schemaRun) store(p *schemaPlan, i int, v reflect.Value) bool {
 	kind := r.kind(i)
@@ -258,8 +221,8 @@ func (r *schemaRun) store(p *schemaPlan, i int, v reflect.Value) bool {
 	case p.form > schemaFormRaw:
 		return r.delegate(r.raw(i), i, v)
 	case kind == schemaNull:
-	case p.kinds()&kind == 0:
-		return r.expected(i, p.kinds())
+	case p.kinds&kind == 0:
+		return r.expected(i, p.kinds)
 	case p.form == schemaFormString:
 		v.SetString(r.string(i))
 	case p.form == schemaFormBool:
@@ -271,7 +234,9 @@ func (r *schemaRun) store(p *schemaPlan, i int, v reflect.Value) bool {
 		}
 		v.SetInt(n)
 	case p.form == schemaFormFloat:
-		return r.storeFloat(i, v)
+		f, err := strconv.ParseFloat(string(r.raw(i)), v.Type().Bits())
+		v.SetFloat(f)
+		return err == nil || r.expected(i, "a number in the range of", v.Kind())
 	case p.form == schemaFormStruct:
 		return r.storeStruct(p, i, v)
 	case p.form == schemaFormList:
@@ -330,12 +295,6 @@ func (r *schemaRun) outOfRange(i int, v reflect.Value) bool {
 		low, high = -1-int64(high/2), high/2
 	}
 	return r.expected(i, "an integer from", low, "to", high)
-}
-
-func (r *schemaRun) storeFloat(i int, v reflect.Value) bool {
-	f, err := strconv.ParseFloat(string(r.raw(i)), v.Type().Bits())
-	v.SetFloat(f)
-	return err == nil || r.expected(i, "a number in the range of", v.Kind())
 }
 
 func (r *schemaRun) storeStruct(p *schemaPlan, i int, v reflect.Value) bool {

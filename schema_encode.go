@@ -103,10 +103,8 @@ func (p *schemaPlan) append(dst []byte, v reflect.Value, depth int) ([]byte, err
 			return append(dst, `""`...), nil
 		}
 	}
-	return schemaAppendOther(dst, v)
-}
 
-func schemaAppendOther(dst []byte, v reflect.Value) ([]byte, error) {
+	// The rest is left to encoding/json.
 	if !v.CanInterface() {
 		return nil, fmt.Errorf("cannot encode the unexported %v", v.Type())
 	}

@@ -321,7 +321,7 @@ func (w *schemaJSWriter) patternProperties(i int) (notes []string) {
 func schemaWarnings(published []byte) (warnings []string) {
 	r := schemaNewRun()
 	defer r.release()
-	if len(published) == 0 || r.load(published) != nil {
+	if len(published) == 0 || r.index(published) != nil {
 		return nil
 	}
 	var kinds []string // each is reported where it first occurs

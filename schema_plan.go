@@ -31,17 +31,15 @@ const (
 	schemaFormAny
 	schemaFormRaw
 	// The rest are left to encoding/json.
-	schemaFormNumber
 	schemaFormBytes
-	schemaFormTime
-	schemaFormText
-	schemaFormCustom
+	schemaFormOther
 )
 
 // A schemaPlan describes a Go type.
 type schemaPlan struct {
 	t      reflect.Type
 	form   schemaForm
+	kinds  schemaKind // the JSON types that it can have, null aside
 	elem   *schemaPlan
 	fields []schemaField
 	index  schemaIndex // of fields
@@ -61,6 +59,7 @@ type schemaField struct {
 	omitEmpty, omitZero bool
 	quoted              bool // the ",string" option applies
 	indirect            bool // promoted through a pointer
+	sealed              bool // it is or lies behind an unexported pointer, which cannot be set
 }
 
 func (p *schemaPlan) pointee() *schemaPlan {
@@ -77,25 +76,6 @@ func (p *schemaPlan) innermost() *schemaPlan {
 		p = p.elem.pointee()
 	}
 	return p
-}
-
-// kinds returns the JSON types that p can have, null aside.
-func (p *schemaPlan) kinds() schemaKind {
-	switch p.form {
-	case schemaFormBool:
-		return schemaBoolean
-	case schemaFormInt, schemaFormUint:
-		return schemaInteger
-	case schemaFormFloat, schemaFormNumber:
-		return schemaNumeric
-	case schemaFormString, schemaFormBytes, schemaFormTime, schemaFormText:
-		return schemaString
-	case schemaFormStruct, schemaFormMap:
-		return schemaObject
-	case schemaFormList:
-		return schemaArray
-	}
-	return schemaAnyKind
 }
 
 type schemaPlanKey struct {
@@ -132,18 +112,12 @@ func schemaHas[I any](t reflect.Type) bool {
 	return reflect.PointerTo(t).Implements(reflect.TypeFor[I]())
 }
 
-func (b schemaPlanner) custom(t reflect.Type) bool {
+// methods reports whether t converts itself, as JSON or as text.
+func (b schemaPlanner) methods(t reflect.Type) (asJSON, asText bool) {
 	if b.output {
-		return schemaHas[json.Marshaler](t)
+		return schemaHas[json.Marshaler](t), schemaHas[encoding.TextMarshaler](t)
 	}
-	return schemaHas[json.Unmarshaler](t)
-}
-
-func (b schemaPlanner) text(t reflect.Type) bool {
-	if b.output {
-		return schemaHas[encoding.TextMarshaler](t)
-	}
-	return schemaHas[encoding.TextUnmarshaler](t)
+	return schemaHas[json.Unmarshaler](t), schemaHas[encoding.TextUnmarshaler](t)
 }
 
 func schemaIsInt(k reflect.Kind) bool  { return k >= reflect.Int && k <= reflect.Int64 }
@@ -153,42 +127,42 @@ func (b schemaPlanner) plan(t reflect.Type) (p *schemaPlan, err error) {
 	if p := b.plans[t]; p != nil {
 		return p, nil
 	}
-	p = &schemaPlan{t: t}
+	p = &schemaPlan{t: t, form: schemaFormOther, kinds: schemaAnyKind}
 	b.plans[t] = p
+	asJSON, asText := b.methods(t)
 	switch k := t.Kind(); {
 	case t == reflect.TypeFor[json.RawMessage]():
 		p.form = schemaFormRaw
 	case t == reflect.TypeFor[json.Number]():
-		p.form = schemaFormNumber
-	case t == reflect.TypeFor[time.Time]():
-		p.form = schemaFormTime
-	case b.custom(t):
-		p.form = schemaFormCustom
-	case b.text(t):
-		p.form = schemaFormText
+		p.kinds = schemaNumeric
+	case asJSON && t != reflect.TypeFor[time.Time](): // it may write anything
+	case asText:
+		p.kinds = schemaString
 	case k == reflect.Bool:
-		p.form = schemaFormBool
+		p.form, p.kinds = schemaFormBool, schemaBoolean
 	case schemaIsInt(k):
-		p.form = schemaFormInt
+		p.form, p.kinds = schemaFormInt, schemaInteger
 	case schemaIsUint(k):
-		p.form = schemaFormUint
+		p.form, p.kinds = schemaFormUint, schemaInteger
 	case k == reflect.Float32 || k == reflect.Float64:
-		p.form = schemaFormFloat
+		p.form, p.kinds = schemaFormFloat, schemaNumeric
 	case k == reflect.String:
-		p.form = schemaFormString
+		p.form, p.kinds = schemaFormString, schemaString
 	case k == reflect.Interface && (b.output || reflect.TypeFor[any]().Implements(t)):
 		p.form = schemaFormAny
 	case k == reflect.Struct:
-		p.form = schemaFormStruct
+		p.form, p.kinds = schemaFormStruct, schemaObject
 		err = b.fields(p)
-	case k == reflect.Slice && t.Elem().Kind() == reflect.Uint8 && !b.custom(t.Elem()) && !b.text(t.Elem()):
-		p.form = schemaFormBytes
 	case k == reflect.Slice || k == reflect.Array:
-		p.form = schemaFormList
+		p.form, p.kinds = schemaFormList, schemaArray
 		p.elem, err = b.plan(t.Elem())
+		if k == reflect.Slice && t.Elem().Kind() == reflect.Uint8 && p.elem.form == schemaFormUint {
+			p.form, p.kinds = schemaFormBytes, schemaString
+		}
 	case k == reflect.Map:
+		p.form, p.kinds = schemaFormMap, schemaObject
 		key := t.Key().Kind()
-		p.form, p.textKeys = schemaFormMap, b.text(t.Key())
+		_, p.textKeys = b.methods(t.Key())
 		if b.output {
 			p.textKeys = key != reflect.String && t.Key().Implements(reflect.TypeFor[encoding.TextMarshaler]())
 		}
@@ -213,7 +187,7 @@ func (b schemaPlanner) plan(t reflect.Type) (p *schemaPlan, err error) {
 // fields finds a struct's fields. Of those with one name the least deeply
 // embedded wins, then the one with a tag; a tie hides them all.
 func (b schemaPlanner) fields(p *schemaPlan) error {
-	all, err := schemaCollectFields(p.t, nil, []reflect.Type{p.t}, false)
+	all, err := schemaCollectFields(p.t, schemaField{}, nil)
 	if err != nil {
 		return err
 	}
@@ -232,7 +206,7 @@ func (b schemaPlanner) fields(p *schemaPlan) error {
 		if f.plan, err = b.plan(f.Type); err != nil {
 			return f.wrap(err)
 		}
-		if !b.output && !schemaSettable(p.t, f.Index) {
+		if f.sealed && !b.output {
 			return f.wrap(errors.New("it cannot be set through an embedded pointer to an unexported struct"))
 		}
 		scalar := f.Type
@@ -241,7 +215,7 @@ func (b schemaPlanner) fields(p *schemaPlan) error {
 		}
 		if f.quoted {
 			inner, _ := b.plan(scalar)
-			f.quoted = inner.form <= schemaFormString || inner.form == schemaFormNumber
+			f.quoted = inner.form <= schemaFormString || inner.kinds == schemaNumeric
 		}
 		f.key = append(jsonQuote(f.name), ':')
 		p.fields = append(p.fields, f)
@@ -250,22 +224,20 @@ func (b schemaPlanner) fields(p *schemaPlan) error {
 	return nil
 }
 
-func schemaSettable(t reflect.Type, index []int) bool {
-	for n := range index {
-		if f := t.FieldByIndex(index[:n+1]); !f.IsExported() && f.Type.Kind() == reflect.Pointer {
-			return false
-		}
+// schemaCollectFields returns the fields of t, which is embedded as via within
+// the structs outer, and those that it promotes.
+func schemaCollectFields(t reflect.Type, via schemaField, outer []reflect.Type) (all []schemaField, err error) {
+	if slices.Contains(outer, t) {
+		return nil, nil
 	}
-	return true
-}
-
-func schemaCollectFields(t reflect.Type, index []int, outer []reflect.Type, indirect bool) (all []schemaField, err error) {
 	for n := range t.NumField() {
-		f := schemaField{StructField: t.Field(n), owner: t, indirect: indirect}
-		f.Index = append(slices.Clip(index), n)
+		f := schemaField{StructField: t.Field(n), owner: t, sealed: via.sealed}
+		f.Index = append(slices.Clip(via.Index), n)
+		f.indirect = via.indirect || (via.Anonymous && via.Type != t)
 		inner := f.Type
 		if inner.Kind() == reflect.Pointer {
 			inner = inner.Elem()
+			f.sealed = f.sealed || !f.IsExported()
 		}
 		embedded := f.Anonymous && inner.Kind() == reflect.Struct
 		if f.Tag.Get("json") == "-" {
@@ -276,13 +248,11 @@ func schemaCollectFields(t reflect.Type, index []int, outer []reflect.Type, indi
 		}
 		switch {
 		case embedded && !f.named:
-			if !slices.Contains(outer, inner) {
-				promoted, err := schemaCollectFields(inner, f.Index, append(outer, inner), indirect || inner != f.Type)
-				if err != nil {
-					return nil, err
-				}
-				all = append(all, promoted...)
+			promoted, err := schemaCollectFields(inner, f, append(outer, t))
+			if err != nil {
+				return nil, err
 			}
+			all = append(all, promoted...)
 		case embedded || f.IsExported():
 			f.name = cmp.Or(f.name, f.Name)
 			all = append(all, f)
@@ -292,6 +262,9 @@ func schemaCollectFields(t reflect.Type, index []int, outer []reflect.Type, indi
 	}
 	return all, nil
 }
+
+// declared returns the field as its owner declares it.
+func (f *schemaField) declared() reflect.StructField { return f.owner.Field(f.Index[len(f.Index)-1]) }
 
 // wrap names the field in an error.
 func (f *schemaField) wrap(err error) error {

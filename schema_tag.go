@@ -8,6 +8,7 @@ package mcp
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"slices"
 	"strconv"
@@ -99,9 +100,9 @@ func (f *schemaField) keywords() (outer, inner []byte, err error) {
 		if !ok {
 			continue
 		}
-		target, kinds := &outer, p.kinds()
+		target, kinds := &outer, p.kinds
 		if tag.inner && item != p {
-			target, kinds = &inner, item.kinds()
+			target, kinds = &inner, item.kinds
 		}
 		if f.quoted {
 			kinds = schemaString
@@ -117,7 +118,7 @@ func (f *schemaField) keywords() (outer, inner []byte, err error) {
 		case tag.name == "enum":
 			value, err = schemaTagList(text, kinds)
 		case tag.name == "default" && p.form == schemaFormList && !strings.HasPrefix(text, "["):
-			value, err = schemaTagList(text, item.kinds())
+			value, err = schemaTagList(text, item.kinds)
 		case tag.name == "default":
 			value, err = schemaTagValue(text, kinds)
 		default:
@@ -175,8 +176,6 @@ type schemaForeignTags struct {
 	description string
 	required    bool
 	options     map[string][]string // by name, as enum may come many times
-	names       []string            // in order
-	fallback    []byte              // the default, once it is JSON
 }
 
 // schemaReadForeignTags reads three dialects. go-sdk's tag is a description, and
@@ -210,7 +209,6 @@ func schemaReadForeignTags(tag reflect.StructTag) (t schemaForeignTags) {
 				t.options = map[string][]string{}
 			}
 			t.options[name] = append(t.options[name], value)
-			t.names = append(t.names, name)
 		}
 	}
 
@@ -226,83 +224,68 @@ func schemaReadForeignTags(tag reflect.StructTag) (t schemaForeignTags) {
 	return t
 }
 
-// adoptTags returns a field with other libraries' options added to its tag as
-// ours, and what else they say. A result takes no constraint from them, since
-// breaking one would fail a call that has already had its effect.
-func (w *schemaWriter) adoptTags(f *schemaField) (*schemaField, schemaForeignTags) {
-	if !strings.Contains(string(f.Tag), "jsonschema") {
-		return f, schemaForeignTags{}
+// adoptTags returns the schema of a field, having added to its tag those of other
+// libraries' options that fit.
+func (w *schemaWriter) adoptTags(f *schemaField, foreign schemaForeignTags, top bool) ([]byte, error) {
+	ours, options := f.Tag, w.translate(f, foreign.options)
+	for _, option := range options {
+		f.Tag += " " + option
 	}
+	text, err := w.property(f, foreign.description, top)
+	if err == nil || options == nil {
+		return text, err
+	}
+
+	// Find the misfits one by one. The default comes last, so it gives way to a constraint.
+	f.Tag = ours
+	if text, err = w.property(f, foreign.description, top); err != nil {
+		return nil, err
+	}
+	for _, option := range options {
+		trial := *f
+		trial.Tag += " " + option
+		if fuller, err := w.property(&trial, foreign.description, top); err == nil {
+			f.Tag, text = trial.Tag, fuller
+		} else {
+			name, _, _ := strings.Cut(string(option), ":")
+			w.warn(f, name, err)
+		}
+	}
+	return text, nil
+}
+
+// translate returns other libraries' options as our tags, and warns of those that
+// we lack. A result takes no constraint from them, since breaking one would fail a
+// call that has already had its effect.
+func (w *schemaWriter) translate(f *schemaField, options map[string][]string) (tags []reflect.StructTag) {
 	if f.Tag.Get("jsonschema_extras") != "" {
 		w.warn(f, "extras", errors.New("jsonschema_extras is not supported"))
 	}
-	adopted := *f
-	foreign := schemaReadForeignTags(f.Tag)
-	for _, name := range distinct(foreign.names) {
-		_, ours := f.Tag.Lookup(name)
-		if ours || (w.output && name != "title") {
+	if options == nil {
+		return nil
+	}
+	for _, tag := range &schemaTags {
+		values := options[tag.name]
+		if values == nil || tag.name == "x-mcp-header" {
 			continue
 		}
-		tag, keyword, err := f.translate(name, foreign.options[name])
-		switch {
-		case err != nil:
-			w.warn(f, name, err)
-		case name == "default":
-			foreign.fallback = jsonGet(keyword, name)
-		default:
-			adopted.Tag += " " + tag
+		delete(options, tag.name)
+		if _, ours := f.Tag.Lookup(tag.name); ours || (w.output && tag.name != "title") {
+			continue
 		}
-	}
-	return &adopted, foreign
-}
-
-// translate returns another library's option as one of our tags, and as a schema.
-func (f *schemaField) translate(name string, values []string) (tag reflect.StructTag, keyword []byte, err error) {
-	text := values[len(values)-1]
-	if name == "enum" || (name == "default" && f.plan.pointee().form == schemaFormList) {
-		text = strings.Join(values, ",")
-		if f.quoted || f.plan.innermost().kinds() == schemaString { // a value may be empty or have a comma
-			list, _ := jsonMarshal(values)
-			text = string(list)
+		text := values[len(values)-1]
+		if tag.name == "enum" || (tag.name == "default" && f.plan.pointee().form == schemaFormList) {
+			text = strings.Join(values, ",")
+			if f.quoted || f.plan.innermost().kinds == schemaString { // a value may be empty or have a comma
+				text = string(jsonOf(values))
+			}
 		}
+		tags = append(tags, reflect.StructTag(tag.name+":"+strconv.Quote(text)))
 	}
-	alone := *f
-	alone.Tag = reflect.StructTag(name + ":" + strconv.Quote(text))
-	keyword, inner, err := alone.keywords()
-	if err != nil {
-		return "", nil, err
+	for _, name := range slices.Sorted(maps.Keys(options)) {
+		w.warn(f, name, errors.New("it is not supported"))
 	}
-	if inner != nil {
-		keyword = inner
-		for p := f.plan.pointee(); p != f.plan.innermost(); p = p.elem.pointee() {
-			keyword = jsonSet(nil, "items", keyword)
-		}
-	}
-	if keyword == nil || name == "x-mcp-header" {
-		return "", nil, errors.New("it is not supported")
-	}
-
-	// Our own default must stay valid.
-	s, err := compileSchema(keyword)
-	ours, _, _ := f.keywords()
-	if fallback := jsonGet(ours, "default"); err == nil && fallback != nil {
-		if err = s.validate(fallback); err != nil {
-			err = fmt.Errorf("tag default: %w", err)
-		}
-	}
-	return alone.Tag, keyword, err
-}
-
-// adoptDefault adds another library's default to a property, if it is valid there.
-func (w *schemaWriter) adoptDefault(f *schemaField, property, fallback []byte) (_ []byte, ok bool) {
-	// In those libraries omitempty only makes a field optional, so it may go with a default.
-	written := *f
-	written.omitEmpty, written.omitZero = false, false
-	if err := w.vet(&written, property, fallback); err != nil {
-		w.warn(f, "default", err)
-		return property, false
-	}
-	return jsonSet(property, "default", fallback), true
+	return tags
 }
 
 func (w *schemaWriter) warn(f *schemaField, option string, err error) {

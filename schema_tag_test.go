@@ -46,6 +46,15 @@ func TestSchemaAdoptsOtherLibrariesTags(t *testing.T) {
 	}
 }
 
+func TestSchemaBlamesNoOtherTagForOurOwnMistake(t *testing.T) {
+	type tree struct {
+		Kids []tree
+		N    int `minLength:"1"`
+	}
+	_, err := newSchemaDecoder(schemaTestField[tree](`jsonschema:"title=A"`), nil, schemaOptions{})
+	schemaTestWantError(t, "a recursive type", err, "field tree.N: tag minLength does not apply")
+}
+
 func TestServerLogsATagThatItIgnores(t *testing.T) {
 	var log strings.Builder
 	s := NewServer("s", "1", &ServerOptions{Logger: slog.New(slog.NewTextHandler(&log, nil))})

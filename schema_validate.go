@@ -88,15 +88,16 @@ func schemaWorkFor(value []byte) int {
 func (s *schema) validate(value []byte) error {
 	r := schemaNewRun()
 	defer r.release()
+	return r.validate(s, value, false)
+}
+
+// validate starts r on value and returns its problems. If filling, a required
+// property that has a default may be absent.
+func (r *schemaRun) validate(s *schema, value []byte, filling bool) error {
 	if err := r.start(s, value); err != nil {
 		return err
 	}
-	return r.explain(s)
-}
-
-// explain validates the whole value and returns its problems.
-func (r *schemaRun) explain(s *schema) error {
-	r.loud = true
+	r.loud, r.filling = true, filling
 	if r.check(s, 0) && r.work >= 0 {
 		return nil
 	}
