@@ -24,17 +24,19 @@ import (
 // A schemaDecoder validates arguments and decodes them into one Go type. It is
 // safe for concurrent use.
 type schemaDecoder struct {
-	schemaDecoderKey
 	published []byte   // the schema to list, compact
 	warnings  []string // of tags that were not understood
 	schema    *schema
 	plan      *schemaPlan
+	strict    bool
+	hostKeys  bool
+	slack     int // bytes that decoding may take beyond the jsonWeight of the arguments
 }
 
 type schemaDecoderKey struct {
 	t                               reflect.Type
 	strict, ignoreUnknown, hostKeys bool
-	slack                           int // bytes that decoding may take beyond the jsonWeight of the arguments
+	slack                           int
 }
 
 // schemaMinSlack is a quarter of the default Limits.MessageBytes.
@@ -45,7 +47,8 @@ var schemaDecoders sync.Map // schemaDecoderKey to *schemaDecoder
 // newSchemaDecoder returns a decoder into t for the given schema or, if there
 // is none, the schema of t. Either must describe an object.
 func newSchemaDecoder(t reflect.Type, given []byte, o schemaOptions) (*schemaDecoder, error) {
-	key := schemaDecoderKey{t, o.strict, o.ignoreUnknown, o.hostKeys, max(schemaMinSlack, o.messageBytes/4)}
+	slack := max(schemaMinSlack, o.messageBytes/4)
+	key := schemaDecoderKey{t, o.strict, o.ignoreUnknown, o.hostKeys, slack}
 	shared := len(given) == 0 && o.describe == nil
 	if shared {
 		if d, ok := schemaDecoders.Load(key); ok {
@@ -80,7 +83,8 @@ func newSchemaDecoder(t reflect.Type, given []byte, o schemaOptions) (*schemaDec
 	if err := document.prepareDefaults(); err != nil {
 		return nil, err
 	}
-	d := &schemaDecoder{schemaDecoderKey: key, published: document.text, warnings: distinct(w.warnings), schema: s, plan: plan}
+	d := &schemaDecoder{published: document.text, schema: s, plan: plan, strict: o.strict, hostKeys: o.hostKeys, slack: slack}
+	d.warnings = distinct(w.warnings)
 	if shared {
 		schemaDecoders.Store(key, d)
 	}
@@ -121,7 +125,7 @@ func (d *schemaDecoder) decodePast(args, longestText []byte, dst reflect.Value) 
 			return err
 		}
 		r.rehearsing = size > little+2*int64(len(args))
-		if r.rehearsing && !r.store(d.plan, 0, reflect.New(d.t).Elem()) {
+		if r.rehearsing && !r.store(d.plan, 0, reflect.New(d.plan.t).Elem()) {
 			return r.err()
 		}
 		r.rehearsing = false
