@@ -539,12 +539,19 @@ func (c *wsConn) lost(err error) error {
 
 // Write sends message as one text frame.
 func (c *wsConn) Write(ctx context.Context, message []byte) error {
-	return c.writeLines(ctx, asLine(message))
+	return c.write(ctx, message, false)
 }
 
 // writeLines sends each line, without its line feed, as one text frame. Up to
 // ioChunk bytes take one system call.
 func (c *wsConn) writeLines(ctx context.Context, lines []byte) error {
+	if len(lines) == 0 {
+		return nil
+	}
+	return c.write(ctx, lines, true)
+}
+
+func (c *wsConn) write(ctx context.Context, data []byte, split bool) error {
 	c.writing <- struct{}{}
 	defer func() { <-c.writing }()
 	if err := c.ended(); err != nil {
@@ -552,8 +559,12 @@ func (c *wsConn) writeLines(ctx context.Context, lines []byte) error {
 	}
 	out := newBuffer()
 	defer out.free()
-	for line := range bytes.Lines(lines) {
-		message := line[:len(line)-1]
+	for more := true; more; more = len(data) > 0 {
+		message := data
+		data = nil
+		if split {
+			message, data, _ = bytes.Cut(message, []byte("\n"))
+		}
 		var key uint32
 		out.b, key = wsAppendHeader(out.b, wsText, len(message), c.client)
 		for len(message) > 0 {
