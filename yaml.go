@@ -2,12 +2,19 @@ package mcp
 
 // This file reads the part of YAML 1.2 that API documents are written in, as
 // JSON with the same key order and exact numbers. What it does not know it
-// refuses. The structure is here, and the scalars are in yaml_scalar.go.
+// refuses. The structure comes first, then the five styles of scalar (sections
+// 7.3 and 8.1) and their types by the core schema (section 10.3).
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math/big"
+	"regexp"
+	"strconv"
 	"strings"
+	"sync"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -22,14 +29,12 @@ var errOpenAPITooLarge = errors.New("the document is larger than OpenAPIOptions.
 func yamlToJSON(source []byte, limit int) ([]byte, error) {
 	p := yamlParser{limit: limit, anchors: map[string]*yamlNode{}}
 	p.src = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(strings.TrimPrefix(string(source), "\ufeff"))
-	if !utf8.ValidString(p.src) || strings.Contains(p.src, "\x00") {
-		for line := range strings.Lines(p.src) {
-			if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
-				break
-			}
-			p.pos += len(line)
+	start := 0
+	for line := range strings.Lines(p.src) {
+		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
+			p.failAt(start, "the text is not UTF-8: save the file in that encoding")
 		}
-		p.fail("the text is not UTF-8: save the file in that encoding")
+		start += len(line)
 	}
 	root := p.document()
 	if p.err != nil {
@@ -43,9 +48,13 @@ type yamlNode struct {
 	kind    byte   // '{', '[', '"' for a string, or 0 for a plain scalar
 	text    string // of a scalar
 	literal string // the JSON of a scalar that is not a string
-	keys    []string
-	values  []*yamlNode
+	entries []yamlEntry
 	size    int // roughly that of its JSON; set on anchored nodes
+}
+
+type yamlEntry struct {
+	pos        int
+	key, value *yamlNode // a sequence has only values
 }
 
 func (n *yamlNode) appendJSON(dst []byte) []byte {
@@ -56,13 +65,13 @@ func (n *yamlNode) appendJSON(dst []byte) []byte {
 		return jsonAppendString(dst, n.text)
 	}
 	dst = append(dst, n.kind)
-	for i, value := range n.values {
+	for _, e := range n.entries {
 		if n.kind == '{' {
-			dst = jsonAppendKey(dst, n.keys[i])
+			dst = jsonAppendKey(dst, e.key.text)
 		} else {
 			dst = jsonAppendComma(dst)
 		}
-		dst = value.appendJSON(dst)
+		dst = e.value.appendJSON(dst)
 	}
 	return append(dst, n.kind+2) // each closing bracket is two after its opening one
 }
@@ -81,9 +90,11 @@ type yamlParser struct {
 	err         error
 }
 
-func (p *yamlParser) fail(format string, args ...any) {
+func (p *yamlParser) fail(format string, args ...any) { p.failAt(p.pos, format, args...) }
+
+func (p *yamlParser) failAt(pos int, format string, args ...any) {
 	if p.err == nil {
-		p.err = fmt.Errorf("YAML line %d: %w", p.line(p.pos), fmt.Errorf(format, args...))
+		p.err = fmt.Errorf("YAML line %d: %w", p.line(pos), fmt.Errorf(format, args...))
 	}
 	p.pos = len(p.src)
 }
@@ -95,8 +106,7 @@ const yamlNoBreak = "\u00a0"
 // blameNoBreak fails if there is a no-break space between start and here.
 func (p *yamlParser) blameNoBreak(start int) {
 	if i := strings.Index(p.src[start:p.pos], yamlNoBreak); i >= 0 {
-		p.pos = start + i
-		p.fail("a no-break space (U+00A0) is not a space in YAML: replace it, or quote the text")
+		p.failAt(start+i, "a no-break space (U+00A0) is not a space in YAML: replace it, or quote the text")
 	}
 }
 
@@ -153,6 +163,16 @@ func (p *yamlParser) skip() {
 	}
 }
 
+// accept passes c and all up to the next token, if c is next.
+func (p *yamlParser) accept(c byte) bool {
+	if p.at(0) != c {
+		return false
+	}
+	p.pos++
+	p.skip()
+	return true
+}
+
 // next skips to the next token and returns its indentation, which is -1 at the
 // end of the document, and whether it is the first on its line.
 func (p *yamlParser) next() (indent int, first bool) {
@@ -193,29 +213,11 @@ func (p *yamlParser) document() *yamlNode {
 	return root
 }
 
-// grow counts n more bytes of JSON.
-func (p *yamlParser) grow(n int) {
-	p.size += n
-	if p.size > p.limit {
-		p.fail("with aliases expanded, %w", errOpenAPITooLarge)
-	}
-}
-
-// enter starts a collection. The caller lowers depth when it ends.
-func (p *yamlParser) enter(kind byte) *yamlNode {
-	p.depth++
-	if p.depth > openapiMaxDepth {
-		p.fail("nesting is deeper than %d levels", openapiMaxDepth)
-	}
-	p.grow(3)
-	return &yamlNode{kind: kind}
-}
-
 // block reads a node outside brackets. After "- " and the like it is compact:
 // a collection may start on the same line. As the value of a mapping it may be
 // a sequence with the indentation of its key.
 func (p *yamlParser) block(parent int, compact, value bool) *yamlNode {
-	var props yamlProperties
+	props := p.begin()
 	for ; ; compact = false {
 		indent, first := p.next()
 		opens := first || compact
@@ -257,12 +259,11 @@ func (p *yamlParser) more(indent int) bool {
 }
 
 func (p *yamlParser) sequence(indent int) *yamlNode {
-	n := p.enter('[')
-	for more := true; more && p.indicator('-'); more = p.more(indent) {
+	n := &yamlNode{kind: '['}
+	for p.more(indent) && p.indicator('-') {
 		p.pos++
-		n.values = append(n.values, p.block(indent, true, false))
+		n.entries = append(n.entries, yamlEntry{value: p.block(indent, true, false)})
 	}
-	p.depth--
 	return n
 }
 
@@ -286,90 +287,72 @@ func (p *yamlParser) keyAhead() bool {
 }
 
 func (p *yamlParser) mapping(indent int) *yamlNode {
-	m := yamlMapping{yamlNode: p.enter('{')}
-	for more := true; more; more = p.more(indent) {
-		start := p.pos
+	var entries []yamlEntry
+	for p.more(indent) {
+		e := yamlEntry{pos: p.pos, value: &yamlNode{literal: "null"}}
 		switch {
 		case p.indicator('?'):
 			p.pos++
-			key := p.block(indent, true, false)
+			e.key = p.block(indent, true, false)
 			if p.more(indent) && p.indicator(':') {
 				p.pos++
-				p.add(&m, start, key, p.block(indent, true, true))
-			} else {
-				p.add(&m, start, key, &yamlNode{literal: "null"})
+				e.value = p.block(indent, true, true)
 			}
 		case p.keyAhead():
-			key := p.key(indent, false)
+			e.key = p.key(indent, false)
 			p.skipSpaces()
-			if p.at(0) == ':' {
-				p.pos++
-			} else {
+			if !p.accept(':') {
 				p.fail("expected a colon after the key")
 			}
-			p.add(&m, start, key, p.block(indent, false, true))
+			e.value = p.block(indent, false, true)
 		default:
 			p.restOfLine()
-			p.blameNoBreak(start)
+			p.blameNoBreak(e.pos)
 			p.fail(`expected "key: value"`)
+			continue
+		}
+		entries = append(entries, e)
+	}
+	return p.mappingOf(entries...)
+}
+
+// mappingOf checks the keys, each of which is its text as written, and replaces
+// "<<" with the merged entries whose keys are still free.
+func (p *yamlParser) mappingOf(entries ...yamlEntry) *yamlNode {
+	n := &yamlNode{kind: '{', entries: entries[:0]}
+	seen := map[string]bool{}
+	var merges []yamlEntry
+	for _, e := range entries {
+		isMerge := e.key.kind == 0 && e.key.text == "<<"
+		switch {
+		case !e.key.scalar():
+			p.failAt(e.pos, "a key that is a collection is not supported: quote a value that starts with a bracket")
+		case isMerge && e.value.kind == '[':
+			for _, item := range e.value.entries {
+				merges = append(merges, yamlEntry{pos: e.pos, value: item.value})
+			}
+		case isMerge:
+			merges = append(merges, e)
+		case seen[e.key.text]:
+			p.failAt(e.pos, "the key %q is repeated", e.key.text)
+		default:
+			seen[e.key.text] = true
+			n.entries = append(n.entries, e)
 		}
 	}
-	p.depth--
-	return m.close()
-}
-
-// A yamlMapping is a mapping being read.
-type yamlMapping struct {
-	*yamlNode
-	seen   map[string]bool
-	merged []*yamlNode
-}
-
-func (m *yamlMapping) put(key string, value *yamlNode) bool {
-	if m.seen[key] {
-		return false
-	}
-	if m.seen == nil {
-		m.seen = map[string]bool{}
-	}
-	m.seen[key] = true
-	m.keys = append(m.keys, key)
-	m.values = append(m.values, value)
-	return true
-}
-
-// close adds the merged entries whose keys are still free.
-func (m *yamlMapping) close() *yamlNode {
-	for _, source := range m.merged {
-		for i, key := range source.keys {
-			m.put(key, source.values[i])
+	for _, merge := range merges {
+		if merge.value.kind != '{' {
+			p.failAt(merge.pos, "only mappings can be merged with <<")
+			break
 		}
-	}
-	return m.yamlNode
-}
-
-// add puts the entry that began at start into m. A key is its text as written.
-func (p *yamlParser) add(m *yamlMapping, start int, key, value *yamlNode) {
-	switch {
-	case !key.scalar():
-		p.pos = start
-		p.fail("a key that is a collection is not supported: quote a value that starts with a bracket")
-	case key.kind == 0 && key.text == "<<":
-		sources := []*yamlNode{value}
-		if value.kind == '[' {
-			sources = value.values
-		}
-		for _, source := range sources {
-			m.merged = append(m.merged, source)
-			if source.kind != '{' {
-				p.pos = start
-				p.fail("only mappings can be merged with <<")
+		for _, e := range merge.value.entries {
+			if !seen[e.key.text] {
+				seen[e.key.text] = true
+				n.entries = append(n.entries, e)
 			}
 		}
-	case !m.put(key.text, value):
-		p.pos = start
-		p.fail("the key %q is repeated", key.text)
 	}
+	return n
 }
 
 // key reads a node that is a key or, inside brackets, may be one.
@@ -384,7 +367,7 @@ func (p *yamlParser) key(parent int, flow bool) *yamlNode {
 
 // inline reads a key, or any node inside brackets.
 func (p *yamlParser) inline(parent int, flow bool) *yamlNode {
-	var props yamlProperties
+	props := p.begin()
 	for p.property(&props) {
 		p.skip()
 	}
@@ -401,7 +384,6 @@ func (p *yamlParser) content(parent int, flow bool) *yamlNode {
 	case c == '*':
 		name := p.word()
 		if n := p.anchors[name[1:]]; n != nil {
-			p.grow(n.size)
 			return n
 		}
 		p.fail("the alias %s has no complete anchor before it: quote a value that starts with *", name)
@@ -416,47 +398,38 @@ func (p *yamlParser) content(parent int, flow bool) *yamlNode {
 }
 
 func (p *yamlParser) flow(kind byte) *yamlNode {
-	m := yamlMapping{yamlNode: p.enter(kind)}
+	var entries []yamlEntry
 	opened := p.pos
-	for (p.at(0) == kind && p.pos == opened) || p.at(0) == ',' {
-		p.pos++
-		p.skip()
+	for separator := kind; p.accept(separator); separator = ',' {
 		if p.at(0) == kind+2 || p.at(0) == ',' || p.ended() {
 			break
 		}
-		start, explicit := p.pos, p.indicator('?')
-		if explicit {
-			p.pos++
-			p.skip()
-		}
-		key := p.key(-1, true)
-		value := &yamlNode{literal: "null"}
+		e := yamlEntry{pos: p.pos, value: &yamlNode{literal: "null"}}
+		explicit := p.indicator('?') && p.accept('?')
+		e.key = p.key(-1, true)
 		p.skip()
-		pair := p.at(0) == ':'
+		pair := p.accept(':')
 		if pair {
-			p.pos++
-			p.skip()
-			value = p.inline(-1, true)
+			e.value = p.inline(-1, true)
 			p.skip()
 		}
 		switch {
 		case kind == '{':
-			p.add(&m, start, key, value)
+			entries = append(entries, e)
 		case pair || explicit:
-			single := yamlMapping{yamlNode: &yamlNode{kind: '{'}}
-			p.add(&single, start, key, value)
-			m.values = append(m.values, single.close())
+			entries = append(entries, yamlEntry{value: p.mappingOf(e)})
 		default:
-			m.values = append(m.values, key)
+			entries = append(entries, yamlEntry{value: e.key})
 		}
 	}
-	if p.at(0) == kind+2 {
-		p.pos++
-	} else if p.err == nil {
+	closed := p.accept(kind + 2)
+	if !closed && p.err == nil {
 		p.fail("expected %q or another entry for the %q on line %d", kind+2, kind, p.line(opened))
 	}
-	p.depth--
-	return m.close()
+	if kind == '{' {
+		return p.mappingOf(entries...)
+	}
+	return &yamlNode{kind: kind, entries: entries}
 }
 
 // yamlProperties are the anchor and the tag before a node.
@@ -483,7 +456,7 @@ func (p *yamlParser) property(props *yamlProperties) bool {
 		return false
 	}
 	repeated := *field != ""
-	props.pos, props.size = p.pos, p.size
+	props.pos = p.pos
 	*field = p.word()
 	if repeated || len(*field) == 1 {
 		p.fail("unexpected %q: quote a value that starts with it", *field)
@@ -494,14 +467,29 @@ func (p *yamlParser) property(props *yamlProperties) bool {
 	return true
 }
 
-// finish gives n its type and its anchor.
+// begin starts a node, which finish ends.
+func (p *yamlParser) begin() yamlProperties {
+	if p.depth > openapiMaxDepth {
+		p.fail("nesting is deeper than %d levels", openapiMaxDepth)
+	}
+	p.depth++
+	return yamlProperties{size: p.size}
+}
+
+// finish gives n its type and its anchor, and counts its size.
 func (p *yamlParser) finish(props yamlProperties, n *yamlNode) *yamlNode {
+	p.depth--
+	p.size += cmp.Or(n.size, len(n.text)+3)
+	if p.size > p.limit {
+		p.fail("with aliases expanded, %w", errOpenAPITooLarge)
+	}
 	if n.size > 0 { // an alias
 		if props.anchor != "" || props.tag != "" {
 			p.fail("an alias cannot have an anchor or a tag")
 		}
 		return n
 	}
+
 	tag := "!!str"
 	switch {
 	case n.kind == '{':
@@ -512,13 +500,201 @@ func (p *yamlParser) finish(props yamlProperties, n *yamlNode) *yamlNode {
 		tag, n.literal = p.resolve(n.text)
 	}
 	if props.tag != "" && props.tag != tag && (props.tag != "!!float" || tag != "!!int") {
-		p.pos = props.pos
-		p.fail("the tag %s is not supported on this value", props.tag)
+		p.failAt(props.pos, "the tag %s is not supported on this value", props.tag)
 	}
-	p.grow(len(n.text) + 3)
 	if props.anchor != "" {
 		n.size = p.size - props.size
 		p.anchors[props.anchor[1:]] = n
 	}
 	return n
+}
+
+// fold passes the line breaks and indentation ahead. It returns what they
+// stand for in a scalar, and the spaces that indent the line it stops on.
+func (p *yamlParser) fold() (text string, indent int) {
+	breaks := 0
+	for ; p.at(0) == '\n'; breaks++ {
+		p.pos++
+		for indent = 0; p.at(0) == ' '; indent++ {
+			p.pos++
+		}
+		p.skipSpaces()
+	}
+	return cmp.Or(strings.Repeat("\n", breaks-1), " "), indent
+}
+
+func (p *yamlParser) plain(parent int, flow bool) string {
+	var text strings.Builder
+	for end, gap := p.pos, ""; ; {
+		start := p.pos
+		for c := p.at(0); c != '\n' && c != 0; c = p.at(0) {
+			endsKey := c == ':' && (yamlBlank(p.at(1)) || (flow && yamlFlowMark(p.at(1))))
+			startsComment := c == '#' && yamlBlank(p.at(-1))
+			if endsKey || startsComment || (flow && yamlFlowMark(c)) {
+				break
+			}
+			p.pos++
+		}
+		if line := strings.TrimRight(p.src[start:p.pos], " \t"); line != "" {
+			text.WriteString(gap)
+			text.WriteString(line)
+			end = start + len(line)
+		}
+		indent := parent
+		if p.at(0) == '\n' {
+			gap, indent = p.fold()
+		}
+		if indent <= parent || p.ended() {
+			p.pos = end
+			return text.String()
+		}
+	}
+}
+
+func (p *yamlParser) quoted() string {
+	var text []byte
+	quote, opened := p.at(0), p.pos
+	for p.pos++; !p.ended(); {
+		start := p.pos
+		p.skipSpaces()
+		if p.at(0) == '\n' {
+			gap, _ := p.fold()
+			text = append(text, gap...)
+			continue
+		}
+		text = append(text, p.src[start:p.pos]...)
+		switch c := p.at(0); {
+		case c == '\'' && quote == c && p.at(1) == c:
+			text = append(text, c)
+			p.pos += 2
+		case c == quote:
+			p.pos++
+			return string(text)
+		case c == '\\' && quote == '"' && p.at(1) == '\n':
+			p.pos++
+			gap, _ := p.fold()
+			text = append(text, strings.TrimPrefix(gap, " ")...)
+		case c == '\\' && quote == '"':
+			text = utf8.AppendRune(text, p.escape())
+		case c != 0:
+			text = append(text, c)
+			p.pos++
+		}
+	}
+	p.failAt(opened, "the quote is never closed")
+	return ""
+}
+
+// escape reads a backslash and what follows it.
+func (p *yamlParser) escape() rune {
+	if i := strings.IndexByte("0abt\tnvfre \"/\\N_LP", p.at(1)); i >= 0 {
+		p.pos += 2
+		return []rune("\x00\a\b\t\t\n\v\f\r\x1b \"/\\\u0085\u00a0\u2028\u2029")[i]
+	}
+	if i := strings.IndexByte("xuU", p.at(1)); i >= 0 && p.pos+2+2<<i <= len(p.src) {
+		end := p.pos + 2 + 2<<i
+		n, err := strconv.ParseUint(p.src[p.pos+2:end], 16, 31)
+		r := rune(n)
+		if next := p.src[end:]; utf16.IsSurrogate(r) && len(next) >= 6 && next[:2] == `\u` {
+			r, end = utf16.DecodeRune(r, jsonHex([]byte(next[2:6]))), end+6
+		}
+		if err == nil && utf8.ValidRune(r) && (r != utf8.RuneError || r == rune(n)) {
+			p.pos = end
+			return r
+		}
+	}
+	p.fail("invalid escape after a backslash: double the backslash or use single quotes")
+	return 0
+}
+
+// blockScalar reads a literal or folded scalar.
+func (p *yamlParser) blockScalar(parent int) string {
+	// After | or > may come a sign for the final line breaks and a digit for
+	// the indentation, in either order.
+	header := p.word()
+	chomp := strings.Trim(header[1:], "123456789")
+	digit := strings.Trim(header[1:], "+-")
+	valid := len(chomp) <= 1 && len(digit) <= 1 && len(chomp+digit) == len(header[1:])
+	p.skipSpaces()
+	rest := p.restOfLine()
+	if !valid || (rest != "" && rest[0] != '#') {
+		p.fail("text must start on the line after | or >: quote a value that starts with either")
+	}
+	indent := -1
+	if digit != "" {
+		indent = max(parent, 0) + int(digit[0]-'0')
+	}
+
+	var text strings.Builder
+	breaks, joinable := 0, false // breaks are those not yet written
+	for p.at(0) == '\n' {
+		p.pos++
+		line, _, whole := strings.Cut(p.src[p.pos:], "\n")
+		spaces := len(line) - len(strings.TrimLeft(line, " "))
+		empty := spaces == len(line) && (indent < 0 || spaces <= indent)
+		if empty && whole {
+			breaks++
+			p.pos += len(line)
+			continue
+		}
+		if indent < 0 {
+			indent = max(spaces, parent+1)
+		}
+		if empty || p.ended() || spaces < indent {
+			break
+		}
+		gap := strings.Repeat("\n", breaks)
+		joins := header[0] == '>' && !yamlBlank(line[indent])
+		if joinable && joins {
+			gap = cmp.Or(gap[1:], " ")
+		}
+		text.WriteString(gap)
+		text.WriteString(p.restOfLine()[indent:])
+		breaks, joinable = 1, joins
+	}
+	switch {
+	case chomp == "+":
+		text.WriteString(strings.Repeat("\n", breaks))
+	case chomp == "" && text.Len() > 0:
+		text.WriteByte('\n')
+	}
+	return text.String()
+}
+
+// yamlDecimal has as groups a minus sign, the whole part, the point with the
+// fraction, and the exponent.
+var yamlDecimal = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^(?:\+|(-))?(\d*)(\.\d*)?([eE][-+]?\d+)?$`)
+})
+
+// resolve returns the tag of a plain scalar and, unless it is a string, its JSON.
+func (p *yamlParser) resolve(text string) (tag, literal string) {
+	switch text {
+	case "", "~", "null", "Null", "NULL":
+		return "!!null", "null"
+	case "true", "True", "TRUE", "false", "False", "FALSE":
+		return "!!bool", strings.ToLower(text)
+	case ".nan", ".NaN", ".NAN", ".inf", ".Inf", ".INF", "+.inf", "+.Inf", "+.INF", "-.inf", "-.Inf", "-.INF":
+		p.fail("%s has no form in JSON: quote it or leave it out", text)
+	}
+	if len(text) > 2 && (text[:2] == "0x" || text[:2] == "0o") && !strings.Contains(text, "_") {
+		if len(text) > 1<<16 { // converting takes quadratic time
+			p.fail("the number is too long: quote it")
+		} else if n, ok := new(big.Int).SetString(text, 0); ok {
+			return "!!int", n.String()
+		}
+	}
+	parts := yamlDecimal().FindStringSubmatch(text)
+	if parts == nil {
+		return "!!str", ""
+	}
+	sign, whole, fraction, exponent := parts[1], parts[2], strings.TrimSuffix(parts[3], "."), parts[4]
+	literal = sign + cmp.Or(strings.TrimLeft(whole, "0"), "0") + fraction + exponent
+	switch {
+	case whole+fraction == "":
+		return "!!str", ""
+	case parts[3]+exponent == "":
+		return "!!int", literal
+	}
+	return "!!float", literal
 }
