@@ -28,7 +28,7 @@ type docLine struct {
 }
 
 func docParse(text string) (summary string, params map[string]string) {
-	var lines, prose []docLine
+	var lines []docLine
 	margin := len(text) * 8
 	for line := range strings.Lines(text) {
 		space := line[:len(line)-len(strings.TrimLeft(line, " \t"))]
@@ -39,21 +39,17 @@ func docParse(text string) (summary string, params map[string]string) {
 		lines = append(lines, l)
 	}
 
-	// A section leaves a blank line in the prose.
+	// A section leaves blank lines in the prose.
 	params = map[string]string{}
 	for i := 0; i < len(lines); {
 		n := docSection(lines[i:], params)
-		if n == 0 {
-			prose = append(prose, docLine{max(lines[i].indent-margin, 0), lines[i].text})
-		} else {
-			prose = append(prose, docLine{})
-		}
+		clear(lines[i : i+n])
 		i += max(n, 1)
 	}
 	if len(params) == 0 {
 		return strings.TrimSpace(text), nil
 	}
-	return docJoin(prose), params
+	return docJoin(lines, margin), params
 }
 
 // docSection adds to params the section that begins lines, and returns how
@@ -186,7 +182,7 @@ func docNames(list string) (names []string) {
 
 // docJoin lays prose out the same way whether or not gofmt has seen it: an
 // indented block follows its heading directly and starts four spaces in.
-func docJoin(lines []docLine) string {
+func docJoin(lines []docLine, margin int) string {
 	var out strings.Builder
 	var last docLine
 	block, gap := 0, false
@@ -195,6 +191,7 @@ func docJoin(lines []docLine) string {
 			gap = true
 			continue
 		}
+		line.indent = max(line.indent-margin, 0)
 		if line.indent > 0 && last.indent == 0 {
 			block, gap = line.indent, false
 		}
