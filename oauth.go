@@ -226,9 +226,9 @@ func (t *oauthTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		resp.Request = req // whoever logs the response does not log the token
 
 		challenge, ok := oauthChallengeOf(resp)
-		futile := retries > 0 && grant.source != oauthStored // a token just issued was refused
+		futile := retries > 0 && grant.issued // a token just issued was refused
 		if challenge.stepUp {
-			alreadyAsked := grant.source == oauthSignedIn && grant.covers(challenge.scope)
+			alreadyAsked := grant.signedIn && grant.covers(challenge.scope)
 			futile = alreadyAsked && challenge.scope != ""
 		}
 		if !ok || futile || last || retries == oauthRetries || oauthBlamesSession(resp) {
@@ -304,18 +304,14 @@ func (t *oauthTransport) renew(ctx context.Context, refused *oauthGrant, challen
 		sameNeed := r.challenge.stepUp == challenge.stepUp && (!challenge.stepUp || r.challenge.scope == challenge.scope)
 		shared := r.waiters > 0 && sameNeed
 		t.mu.Unlock()
-		select {
-		case <-r.done:
-			t.mu.Lock()
-			if shared {
-				return r.grant, r.err
-			}
-		case <-ctx.Done():
-			t.mu.Lock()
-			r.waiters = max(r.waiters-1, 0)
-			if r.waiters == 0 {
-				r.cancel()
-			}
+		finished := await(ctx, r.done)
+		t.mu.Lock()
+		if finished && shared {
+			return r.grant, r.err
+		}
+		r.waiters = max(r.waiters-1, 0)
+		if r.waiters == 0 {
+			r.cancel()
 		}
 	}
 	return nil, context.Cause(ctx)

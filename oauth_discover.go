@@ -36,6 +36,8 @@ type oauthResource struct {
 	ID      string   `json:"resource"`
 	Issuers []string `json:"authorization_servers"`
 	Scopes  []string `json:"scopes_supported"`
+
+	issuer string // the first of Issuers that the client may use
 }
 
 // An oauthProvider is an authorization server and the resource that named it.
@@ -52,6 +54,7 @@ type oauthProvider struct {
 
 	resource *oauthResource
 	name     string // Issuer, unless that is only OAuthOptions.MetadataIssuer
+	key      string // of its record in the TokenStore
 	document string // where this was read, or empty if the endpoints are the defaults
 }
 
@@ -79,16 +82,15 @@ func (c *oauthClient) discover(ctx context.Context, metadata string) (*oauthProv
 	_, absent := errorAs[oauthAbsent](err)
 	legacy := absent && metadata == ""
 	if legacy {
-		resource = &oauthResource{ID: c.server.String(), Issuers: []string{cmp.Or(c.Issuer, origin)}}
+		resource = &oauthResource{ID: c.server.String(), issuer: cmp.Or(c.Issuer, origin)}
 		header.Set(headerRevision, "2025-03-26")
 	} else if err != nil {
 		return nil, fmt.Errorf("protected resource metadata %w", err)
 	}
 
-	issuer := c.chooseIssuer(resource)
-	p, document, err := c.fetchProvider(ctx, issuer, header)
+	p, document, err := c.fetchProvider(ctx, resource.issuer, header)
 	_, absent = errorAs[oauthAbsent](err)
-	if legacy && absent && oauthSameIssuer(issuer, origin) {
+	if legacy && absent && oauthSameIssuer(resource.issuer, origin) {
 		// That revision has default endpoints, and requires PKCE of every server.
 		p = &oauthProvider{
 			Issuer:       origin,
@@ -103,9 +105,10 @@ func (c *oauthClient) discover(ctx context.Context, metadata string) (*oauthProv
 	p.resource = resource
 	p.document = document
 	p.name = p.Issuer
-	if !oauthSameIssuer(p.Issuer, issuer) {
+	if !oauthSameIssuer(p.Issuer, resource.issuer) {
 		p.name = c.Issuer
 	}
+	p.key = strings.TrimSpace(p.name + " " + resource.ID + " " + c.ClientID)
 
 	// Credentials that were configured stay with the first issuer that gets them.
 	if c.ClientID != "" || c.Assertion != nil {
@@ -115,7 +118,7 @@ func (c *oauthClient) discover(ctx context.Context, metadata string) (*oauthProv
 }
 
 // checkResource checks that r describes the server, or a path above it, and
-// names an authorization server that the client may use.
+// chooses an authorization server that the client may use.
 func (c *oauthClient) checkResource(r *oauthResource) error {
 	renamed := r.ID != "" && r.ID == c.Parameters["resource"]
 	if !renamed && !c.isWithin(r.ID) {
@@ -127,11 +130,13 @@ func (c *oauthClient) checkResource(r *oauthResource) error {
 	if len(strings.Join(r.Scopes, " ")) > oauthChallengeBytes {
 		return fmt.Errorf("its scopes are longer than the limit of %d bytes", oauthChallengeBytes)
 	}
-	issuer := c.chooseIssuer(r)
-	if issuer == "" && c.Issuer != "" {
+	allowed := func(issuer string) bool { return c.Issuer == "" || oauthSameIssuer(issuer, c.Issuer) }
+	i := slices.IndexFunc(r.Issuers, allowed)
+	if i < 0 {
 		return fmt.Errorf("it names the issuer %.200q, but this client belongs to %q", r.Issuers[0], c.Issuer)
 	}
-	_, err := c.endpoint(issuer)
+	r.issuer = r.Issuers[i]
+	_, err := c.endpoint(r.issuer)
 	return err
 }
 
@@ -142,16 +147,6 @@ func (c *oauthClient) isWithin(resource string) bool {
 		return false
 	}
 	return strings.HasPrefix(c.server.EscapedPath()+"/", strings.TrimSuffix(u.EscapedPath(), "/")+"/")
-}
-
-// chooseIssuer returns the first of r's issuers that the client may use, or "".
-func (c *oauthClient) chooseIssuer(r *oauthResource) string {
-	for _, issuer := range r.Issuers {
-		if c.Issuer == "" || oauthSameIssuer(issuer, c.Issuer) {
-			return issuer
-		}
-	}
-	return ""
 }
 
 // oauthSameIssuer ignores a final slash, which Google's servers add and
@@ -297,9 +292,7 @@ func oauthDecode(status int, data []byte, reply any) error {
 	object, malformed := jsonCheck(data, oauthReplyDepth, nil)
 	entries := 0
 	for _, value := range jsonMembers(object) {
-		for range jsonElements(value) {
-			entries++
-		}
+		entries += jsonLen(value)
 	}
 
 	// GitHub and Slack refuse with status 200, so the body counts first.

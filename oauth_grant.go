@@ -24,6 +24,7 @@ import (
 	"math/big"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -45,16 +46,9 @@ type oauthClient struct {
 // An oauthGrant is a record in use. It does not change.
 type oauthGrant struct {
 	oauthRecord
-	source oauthSource
+	issued   bool // it came from the token endpoint, not from the store
+	signedIn bool // and not by a refresh, so its scopes were asked for
 }
-
-type oauthSource int
-
-const (
-	oauthStored oauthSource = iota
-	oauthRefreshed
-	oauthSignedIn // or issued for a JWT or client credentials
-)
 
 var errOAuthNoMoreScope = errors.New("there is no further scope to ask for")
 
@@ -69,7 +63,7 @@ func (c *oauthClient) obtain(ctx context.Context, refused string, challenge oaut
 	if err != nil {
 		return nil, err
 	}
-	old, err := c.load(ctx, p)
+	old, err := c.load(ctx, p.key)
 	if err != nil {
 		return nil, err
 	}
@@ -84,7 +78,7 @@ func (c *oauthClient) obtain(ctx context.Context, refused string, challenge oaut
 	for turn := 0; ; turn++ {
 		fresh := old.AccessToken != "" && old.AccessToken != refused && !old.expired()
 		if fresh && old.meets(challenge) {
-			return &oauthGrant{old, oauthStored}, nil
+			return &oauthGrant{oauthRecord: old}, nil
 		}
 		if old.RefreshToken == "" || challenge.stepUp || turn == oauthRetries {
 			break
@@ -93,7 +87,7 @@ func (c *oauthClient) obtain(ctx context.Context, refused string, challenge oaut
 		form := url.Values{"grant_type": {"refresh_token"}, "refresh_token": {old.RefreshToken}}
 		record, status, err := c.token(ctx, p, old, form)
 		if err == nil {
-			return &oauthGrant{record, oauthRefreshed}, c.saveRefreshed(ctx, p, record)
+			return &oauthGrant{oauthRecord: record, issued: true}, c.saveRefreshed(ctx, p.key, record)
 		}
 		judged := status/100 == 4 || oauthRefusal(err).code != ""
 		if !judged || oauthOutage(status, err) {
@@ -102,7 +96,7 @@ func (c *oauthClient) obtain(ctx context.Context, refused string, challenge oaut
 		if oauthRefusesClient(status, err) {
 			c.retired = old.ClientID
 		}
-		latest, err := c.loadSuccessor(ctx, p, old)
+		latest, err := c.loadSuccessor(ctx, p.key, old)
 		if err != nil {
 			return nil, err
 		}
@@ -119,7 +113,7 @@ func (c *oauthClient) obtain(ctx context.Context, refused string, challenge oaut
 	if err != nil {
 		return nil, err
 	}
-	return &oauthGrant{record, oauthSignedIn}, c.save(ctx, p, record)
+	return &oauthGrant{oauthRecord: record, issued: true, signedIn: true}, c.save(ctx, p.key, record)
 }
 
 // grantAnew gets tokens by the grant that the options allow. It asks for every
@@ -215,12 +209,12 @@ func (c *oauthClient) retire(ctx context.Context, p *oauthProvider, old oauthRec
 	if stepUp {
 		return nil
 	}
-	latest, err := c.load(context.WithoutCancel(ctx), p)
+	latest, err := c.load(context.WithoutCancel(ctx), p.key)
 	if err != nil || !latest.sameTokens(old) {
 		return err
 	}
 	latest.RedirectURI = ""
-	return c.save(ctx, p, latest)
+	return c.save(ctx, p.key, latest)
 }
 
 // An oauthRegistration is what a client says about itself (RFC 7591, section 2).
@@ -254,12 +248,8 @@ func (c *oauthClient) register(ctx context.Context, p *oauthProvider, scope stri
 	if err == nil && isLoopback(redirect.Hostname()) {
 		request.Application = "native"
 	}
-	body, err := json.Marshal(request)
-	if err != nil {
-		return id, err
-	}
 
-	status, err := c.call(ctx, p.RegisterURL, http.Header{"Content-Type": {mimeJSON}}, string(body), &id)
+	status, err := c.call(ctx, p.RegisterURL, http.Header{"Content-Type": {mimeJSON}}, string(jsonOf(request)), &id)
 	refused := status == http.StatusBadRequest || status == http.StatusForbidden
 	switch {
 	case refused && scope != "":
@@ -355,52 +345,10 @@ func (c *oauthClient) codeFrom(p *oauthProvider, reply url.Values, state string)
 // isIssuer reports whether a redirect's iss names p. RFC 9207 compares exactly,
 // so here a final slash counts.
 func (c *oauthClient) isIssuer(p *oauthProvider, iss string) bool {
-	if iss == p.Issuer {
-		return true
-	}
-	before, after, templated := strings.Cut(c.MetadataIssuer, "{tenantid}")
-	if !templated {
-		return iss != "" && iss == c.MetadataIssuer
-	}
-
 	// Entra ID puts the user's tenant, a GUID, in the placeholder.
-	rest, starts := strings.CutPrefix(iss, before)
-	tenant, ends := strings.CutSuffix(rest, after)
-	isGUID := tenant != "" && strings.Trim(tenant, "0123456789abcdef-") == ""
-	return starts && ends && isGUID
-}
-
-// An oauthProof is a way for a token request to show who sent it.
-type oauthProof int
-
-const (
-	oauthByID         oauthProof = iota // a public client proves nothing
-	oauthByKey                          // a signed JWT
-	oauthByForm                         // the secret in the form
-	oauthByBasic                        // the secret in a header; Okta refuses a client_id beside it
-	oauthByBasicAndID                   // the same with a client_id, which the Python SDK requires
-)
-
-// proofs lists the ways to try, in order. Metadata says what a server supports,
-// but not which of those a client was registered with.
-func (c *oauthClient) proofs(p *oauthProvider, id oauthIdentity) []oauthProof {
-	hasSecret := id.ClientSecret != "" || c.ClientSecret != ""
-	method := cmp.Or(id.AuthMethod, p.authMethod("client_secret_basic", "client_secret_post", "none"))
-	switch {
-	case c.PrivateKey != nil && id.ClientID == cmp.Or(c.ClientID, c.ClientMetadataURL):
-		return []oauthProof{oauthByKey}
-	case !hasSecret || method == "none":
-		return []oauthProof{oauthByID}
-	case method == "client_secret_post":
-		return []oauthProof{oauthByForm}
-	}
-
-	proofs := []oauthProof{oauthByBasic, oauthByBasicAndID}
-	mayTakeForm := len(p.AuthMethods) == 0 || slices.Contains(p.AuthMethods, "client_secret_post")
-	if id.AuthMethod == "" && mayTakeForm {
-		proofs = append(proofs, oauthByForm)
-	}
-	return proofs
+	otherName := strings.Replace(regexp.QuoteMeta(c.MetadataIssuer), `\{tenantid\}`, "[0-9a-f-]+", 1)
+	renamed, _ := regexp.MatchString("^"+otherName+"$", iss)
+	return iss == p.Issuer || (iss != "" && renamed)
 }
 
 // authMethod returns the first choice that p lists, or else the first of all.
@@ -429,12 +377,16 @@ type oauthTokenReply struct {
 
 // token posts a grant and returns record with the new tokens. It goes on after
 // ctx ends: the server may already have spent the code or refresh token.
-func (c *oauthClient) token(ctx context.Context, p *oauthProvider, record oauthRecord, grant url.Values) (_ oauthRecord, status int, err error) {
+func (c *oauthClient) token(ctx context.Context, p *oauthProvider, record oauthRecord, form url.Values) (_ oauthRecord, status int, err error) {
 	var reply oauthTokenReply
-	for _, proof := range c.proofs(p, record.oauthIdentity) {
-		status, err = c.postGrant(context.WithoutCancel(ctx), p, record.oauthIdentity, proof, grant, &reply)
-		if !oauthRefusesClient(status, err) {
-			break
+	status, err = c.postGrant(context.WithoutCancel(ctx), p, record.oauthIdentity, form, &reply)
+	if refusal, ok := errorAs[*oauthError](err); ok {
+		// Some servers repeat what they refuse. Repeats past those shown can stay.
+		secret := cmp.Or(record.ClientSecret, c.ClientSecret)
+		for _, s := range []string{secret, form.Get("refresh_token"), form.Get("code"), form.Get("assertion"), form.Get("client_assertion")} {
+			if s != "" {
+				refusal.description = strings.Replace(refusal.description, s, "[hidden]", oauthErrorBytes)
+			}
 		}
 	}
 
@@ -445,7 +397,7 @@ func (c *oauthClient) token(ctx context.Context, p *oauthProvider, record oauthR
 		err = errors.New("the reply has no bearer token")
 	}
 	if err != nil {
-		return record, status, fmt.Errorf("%s grant at %s: %w%s", grant.Get("grant_type"), p.TokenURL, err, c.advice(p, err))
+		return record, status, fmt.Errorf("%s grant at %s: %w%s", form.Get("grant_type"), p.TokenURL, err, c.advice(p, err))
 	}
 
 	record.AccessToken = reply.AccessToken
@@ -459,41 +411,45 @@ func (c *oauthClient) token(ctx context.Context, p *oauthProvider, record oauthR
 	return record, status, nil
 }
 
-// postGrant makes one request to the token endpoint.
-func (c *oauthClient) postGrant(ctx context.Context, p *oauthProvider, id oauthIdentity, proof oauthProof, grant url.Values, reply *oauthTokenReply) (status int, err error) {
+// postGrant adds to form the proof of who the client is, and sends it to the
+// token endpoint.
+func (c *oauthClient) postGrant(ctx context.Context, p *oauthProvider, id oauthIdentity, form url.Values, reply any) (int, error) {
 	header := http.Header{"Content-Type": {"application/x-www-form-urlencoded"}}
-	form := maps.Clone(grant)
 	form.Set("resource", p.resource.ID)
-	if proof != oauthByBasic {
-		form.Set("client_id", id.ClientID)
-	}
-
+	form.Set("client_id", id.ClientID)
 	secret := cmp.Or(id.ClientSecret, c.ClientSecret)
-	switch proof {
-	case oauthByKey:
+	method := cmp.Or(id.AuthMethod, p.authMethod("client_secret_basic", "client_secret_post", "none"))
+	switch {
+	case c.PrivateKey != nil && id.ClientID == cmp.Or(c.ClientID, c.ClientMetadataURL):
 		jwt, err := c.signJWT(id.ClientID, cmp.Or(c.KeyAudience, p.name))
 		if err != nil {
 			return 0, fmt.Errorf("signing with OAuthOptions.PrivateKey: %w", err)
 		}
 		form.Set("client_assertion_type", "urn:ietf:params:oauth:client-assertion-type:jwt-bearer")
 		form.Set("client_assertion", jwt)
-	case oauthByForm:
+	case secret == "" || method == "none":
+		// A public client proves nothing.
+	case method == "client_secret_post":
 		form.Set("client_secret", secret)
-	case oauthByBasic, oauthByBasicAndID:
+	default:
+		// Okta refuses a client_id beside Basic, and the Python SDK requires one.
+		// Metadata says what a server supports, but not which of those a client
+		// was registered with, so the form may be worth a last try.
 		pair := url.QueryEscape(id.ClientID) + ":" + url.QueryEscape(secret)
 		header.Set("Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(pair)))
-	}
-
-	status, err = c.call(ctx, p.TokenURL, header, c.encode(form), reply)
-	if refusal, ok := errorAs[*oauthError](err); ok {
-		// Some servers repeat what they refuse. Repeats past those shown can stay.
-		for _, s := range []string{secret, form.Get("refresh_token"), form.Get("code"), form.Get("assertion"), form.Get("client_assertion")} {
-			if s != "" {
-				refusal.description = strings.Replace(refusal.description, s, "[hidden]", oauthErrorBytes)
+		mayTakeForm := len(p.AuthMethods) == 0 || slices.Contains(p.AuthMethods, "client_secret_post")
+		for try, clientID := range []string{"", id.ClientID} {
+			form.Set("client_id", clientID)
+			status, err := c.call(ctx, p.TokenURL, header, c.encode(form), reply)
+			last := try == 1 && (id.AuthMethod != "" || !mayTakeForm)
+			if last || !oauthRefusesClient(status, err) {
+				return status, err
 			}
 		}
+		header.Del("Authorization")
+		form.Set("client_secret", secret)
 	}
-	return status, err
+	return c.call(ctx, p.TokenURL, header, c.encode(form), reply)
 }
 
 // encode applies OAuthOptions.Parameters to form, and encodes what has a value.
@@ -522,10 +478,7 @@ func (c *oauthClient) advice(p *oauthProvider, err error) string {
 
 // signJWT returns a JWT that proves to the audience who the client is.
 func (c *oauthClient) signJWT(clientID, audience string) (string, error) {
-	algorithm, hash, err := oauthAlgorithm(c.PrivateKey)
-	if err != nil {
-		return "", err
-	}
+	algorithm, hash, _ := oauthAlgorithm(c.PrivateKey) // OAuth has checked the key
 	header := fmt.Appendf(nil, `{"alg":%q,"typ":"JWT"}`, algorithm)
 	if c.KeyID != "" {
 		header = jsonSet(header, "kid", jsonQuote(c.KeyID))

@@ -73,14 +73,9 @@ func (r *oauthRecord) sameTokens(other oauthRecord) bool {
 	return r.AccessToken == other.AccessToken && r.RefreshToken == other.RefreshToken
 }
 
-func (c *oauthClient) key(p *oauthProvider) string {
-	return strings.TrimSpace(p.name + " " + p.resource.ID + " " + c.ClientID)
-}
-
 // load returns the newest record, which is zero if there is none. One that
 // could not be saved stands until another process saves something else.
-func (c *oauthClient) load(ctx context.Context, p *oauthProvider) (oauthRecord, error) {
-	key := c.key(p)
+func (c *oauthClient) load(ctx context.Context, key string) (oauthRecord, error) {
 	stored, err := c.read(ctx, key)
 	if err == nil && !stored.sameTokens(c.stored[key]) {
 		c.stored[key] = stored
@@ -111,8 +106,7 @@ func (c *oauthClient) read(ctx context.Context, key string) (record oauthRecord,
 }
 
 // save goes on after ctx ends: the record may hold the only live refresh token.
-func (c *oauthClient) save(ctx context.Context, p *oauthProvider, record oauthRecord) error {
-	key := c.key(p)
+func (c *oauthClient) save(ctx context.Context, key string, record oauthRecord) error {
 	record.Version = oauthRecordVersion
 	c.unsaved[key] = record
 	if c.Store == nil {
@@ -134,15 +128,15 @@ func (c *oauthClient) save(ctx context.Context, p *oauthProvider, record oauthRe
 
 // saveRefreshed saves a refreshed record, unless another process has signed out
 // or signed in differently while the refresh was under way.
-func (c *oauthClient) saveRefreshed(ctx context.Context, p *oauthProvider, record oauthRecord) error {
+func (c *oauthClient) saveRefreshed(ctx context.Context, key string, record oauthRecord) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), oauthTimeout)
 	defer cancel()
-	latest, err := c.load(ctx, p)
+	latest, err := c.load(ctx, key)
 	replaced := latest.ClientID != record.ClientID || latest.Scope != record.Scope
 	if err == nil && replaced {
 		return nil
 	}
-	return c.save(ctx, p, record)
+	return c.save(ctx, key, record)
 }
 
 // oauthRaceWait is how long the loser of a race to refresh looks for the winner's record.
@@ -151,18 +145,16 @@ const oauthRaceWait = 2 * time.Second
 // loadSuccessor reads the store again after the refresh token of old was
 // refused. Another process may have spent it first, and may not have saved what
 // it got yet, so this waits a little, once for each token.
-func (c *oauthClient) loadSuccessor(ctx context.Context, p *oauthProvider, old oauthRecord) (oauthRecord, error) {
+func (c *oauthClient) loadSuccessor(ctx context.Context, key string, old oauthRecord) (oauthRecord, error) {
 	deadline := time.Now().Add(oauthRaceWait)
 	for {
-		latest, err := c.load(ctx, p)
+		latest, err := c.load(ctx, key)
 		waited := c.Store == nil || c.spent == old.RefreshToken || time.Now().After(deadline)
 		if err != nil || waited || !latest.sameTokens(old) {
 			c.spent = old.RefreshToken
 			return latest, err
 		}
-		select {
-		case <-time.After(oauthRaceWait / 20):
-		case <-ctx.Done():
+		if !sleep(ctx, oauthRaceWait/20) {
 			return latest, ctx.Err()
 		}
 	}
