@@ -55,7 +55,6 @@ func (up *upstream) follow() {
 		began, before := time.Now(), up.main.currentLists()
 		err := up.read()
 		up.report(err)
-		rested := pace.rest(began, !up.main.currentLists().equal(before))
 
 		var again <-chan time.Time
 		if err != nil || errors.Join(up.failed[:]...) != nil {
@@ -63,16 +62,17 @@ func (up *upstream) follow() {
 			failures++
 		} else {
 			failures = 0
-			if !up.watching || !announcesChanges(client.Server().Capabilities) {
+			declared := client.Server().Capabilities
+			if !up.watching || declaredLists(declared) != declaredLists(declared, "listChanged") {
 				again = time.After(pollInterval)
 			}
 		}
+		pace.rest(up.ctx, began, !up.main.currentLists().equal(before))
 		select {
 		case <-up.stale:
 		case <-again:
 		case <-up.ctx.Done():
 		}
-		sleep(up.ctx, time.Until(rested))
 	}
 }
 
@@ -101,16 +101,16 @@ type listPace struct {
 	until time.Time
 }
 
-// rest returns when a reading may follow the one that has just ended. The pause
+// rest waits until a reading may follow the one that has just ended. The pause
 // is twice what that one took, and doubles while hurried readings find nothing new.
-func (p *listPace) rest(began time.Time, changed bool) time.Time {
+func (p *listPace) rest(ctx context.Context, began time.Time, changed bool) {
 	hurried := began.Before(p.until.Add(minListPause))
 	if changed || !hurried {
 		p.pause = 0
 	}
 	p.pause = min(max(minListPause, 2*p.pause, 2*time.Since(began)), maxListPause)
 	p.until = time.Now().Add(p.pause)
-	return p.until
+	sleep(ctx, p.pause)
 }
 
 // read makes one attempt to reach the upstream and read its lists.
@@ -154,8 +154,19 @@ func (ch *channel) watchLists(ctx context.Context, changed func()) bool {
 // hasList reports whether the upstream has declared a list. Announcing a change
 // to one counts too: a server may get its first tool after the handshake.
 func (ch *channel) hasList(kind Kind) bool {
-	announced := features(ch.announced.Load())&kind.feature() != 0
-	return announced || ch.client.Server().Capabilities.Has(kinds[kind].capability)
+	lists := features(ch.announced.Load()) | declaredLists(ch.client.Server().Capabilities)
+	return lists&kind.feature() != 0
+}
+
+// declaredLists returns the lists among a server's capabilities. If a setting is
+// named, it returns only those that have it.
+func declaredLists(c Capabilities, setting ...string) (lists features) {
+	for kind := KindTool; kind <= KindResource; kind++ {
+		if c.Has(kinds[kind].capability, setting...) {
+			lists |= kind.feature()
+		}
+	}
+	return lists
 }
 
 // report makes the outcome of a reading known to callers, to Proxy and in the log.
@@ -184,15 +195,6 @@ func (up *upstream) report(err error) {
 	case err != nil && !wasDown && !returnedByProxy && up.ctx.Err() == nil:
 		log.Warn("upstream is unavailable, and will be tried again", "error", err)
 	}
-}
-
-func announcesChanges(c Capabilities) bool {
-	for kind := KindTool; kind <= KindResource; kind++ {
-		if name := kinds[kind].capability; c.Has(name) && !c.Has(name, "listChanged") {
-			return false
-		}
-	}
-	return true
 }
 
 // A reading is the outcome of asking for one list.
@@ -409,10 +411,7 @@ func (ch *channel) viewer() string {
 // watchOwnLists has the connection's lists read whenever they change. Until then
 // they are taken to be the main connection's.
 func (ch *channel) watchOwnLists(ctx context.Context, l *link) {
-	announces := false
-	for kind := KindTool; kind <= KindResource; kind++ {
-		announces = announces || l.info.Capabilities.Has(kinds[kind].capability, "listChanged")
-	}
+	announces := declaredLists(l.info.Capabilities, "listChanged") != 0
 	stale := make(chan struct{}, 1)
 	if announces && ch.watchLists(ctx, func() { signalOnce(stale) }) {
 		ch.up.goroutines.spawn(func() { ch.followOwnLists(stale) })
@@ -438,7 +437,7 @@ func (ch *channel) followOwnLists(stale <-chan struct{}) {
 		if changed {
 			ch.publish(lists)
 		}
-		sleep(ctx, time.Until(pace.rest(began, changed)))
+		pace.rest(ctx, began, changed)
 	}
 	if ch.lists.Load() != nil {
 		ch.publish(upstreamLists{})

@@ -259,6 +259,7 @@ func (up *upstream) addLocked(key channelKey, holder string) (*channel, error) {
 	}
 	ch.holder = holder
 	ch.closed = make(chan struct{})
+	ch.tasks = map[string]*time.Timer{}
 	up.channels[key] = ch
 
 	// The last place is not for a holder whose old connections still take up

@@ -248,11 +248,7 @@ func (up *upstream) status() sourceStatus {
 	up.mu.Lock()
 	status := sourceStatus{down: up.down}
 	up.mu.Unlock()
-	for kind := KindTool; kind.valid(); kind++ {
-		if info.Capabilities.Has(kinds[kind].capability) {
-			status.offers |= kind.feature()
-		}
-	}
+	status.offers = declaredLists(info.Capabilities)
 	if info.Capabilities.Has("completions") {
 		status.offers |= featureCompletion
 	}
@@ -300,7 +296,7 @@ var allCapabilities = []byte(`{"roots":{"listChanged":true},"sampling":{"tools":
 // relayable returns the part of a caller's capabilities that a proxy relays, spelt
 // the same for all who have it: what it has of allCapabilities, and any extension.
 func relayable(capabilities []byte) []byte {
-	out := append(make([]byte, 0, len(capabilities)+len("{}")), '{')
+	out := append(make([]byte, 0, 128), '{')
 	for name, settings := range jsonMembers(allCapabilities) {
 		declared := jsonGet(capabilities, string(name))
 		if !declares(declared) {

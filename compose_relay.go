@@ -515,9 +515,6 @@ func (ch *channel) holdForTask(task []byte, d time.Duration) {
 	if !isTask(task) || d == 0 {
 		return
 	}
-	if ch.tasks == nil {
-		ch.tasks = map[string]*time.Timer{}
-	}
 	ch.users++
 	ch.tasks[id] = time.AfterFunc(d, func() {
 		up.mu.Lock()
