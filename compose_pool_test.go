@@ -64,6 +64,18 @@ func TestPerCallerConnectionEndsWithItsOwnerOrWhenIdle(t *testing.T) {
 	})
 }
 
+func TestRefusedSubscriptionLetsItsConnectionGoIdle(t *testing.T) {
+	composeEras(t, func(t *testing.T, w wire) {
+		up := poolUpstream(t)
+		c := w.connect(t, proxy(t, up, &mcp.ProxyOptions{PerCaller: true, IdleTimeout: time.Minute}), nil)
+		_, err := c.OnResourceUpdated(t.Context(), "x://none", func(context.Context, string) {})
+		equal(t, errors.Is(err, fs.ErrNotExist), true)
+		equal(t, up.counts(), [2]int{2, 2})
+		time.Sleep(2 * time.Minute)
+		equal(t, up.counts(), [2]int{1, 2})
+	})
+}
+
 func TestPrincipalHasOneConnectionForBothEras(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		up := poolUpstream(t)

@@ -189,6 +189,25 @@ func TestMountFilterHidesRenamesAndRedescribes(t *testing.T) {
 	})
 }
 
+func TestMountFilterMayChangeTheChild(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		top, child := newServer(t, "top", nil), newServer(t, "child", nil)
+		addTool(t, child, "a", says("a"))
+		next := map[string]string{"a": "b", "c": "d"}
+		must(t, top.Mount("", child, &mcp.MountOptions{Filter: func(e *mcp.Entry) bool {
+			if name := next[e.Name]; name != "" {
+				addTool(t, child, name, says(name))
+			}
+			return true
+		}}))
+		addTool(t, child, "c", says("c"))
+		c := clientStateless.connect(t, top, nil)
+		for _, name := range []string{"a", "b", "c", "d"} {
+			equal(t, call[string](t, c, name, nil), name)
+		}
+	})
+}
+
 func TestMountCollisionNamesBothAndLeavesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sources := map[string]func() *mcp.Server{
