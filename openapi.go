@@ -123,12 +123,10 @@ func OpenAPI(document []byte, opts *OpenAPIOptions) (*Server, error) {
 	im := &openapiImport{
 		openapiAPI: &openapiAPI{OpenAPIOptions: valueOf(opts)},
 		warned:     map[[2]string]bool{},
+		loaded:     map[string]*openapiFile{},
+		reach:      map[*openapiNode]map[*openapiShape]bool{},
 	}
 	s, err := im.server(document)
-	if im.files.exhausted {
-		// Reading stopped short, so any other outcome is a consequence.
-		err = fmt.Errorf("%w, which is %d", errOpenAPIExpands, im.files.allowance())
-	}
 	if err != nil {
 		return nil, fmt.Errorf("openapi: %w", err)
 	}
@@ -144,23 +142,21 @@ type openapiAPI struct {
 // An openapiImport is what reading one document needs. No tool keeps it.
 type openapiImport struct {
 	*openapiAPI
-	files      *openapiFiles
-	root       *openapiNode
-	version    openapiVersion
+	document   *openapiNode
+	version    string   // without its patch number: "2.0", "3.0", "3.1" and so on
 	source     *url.URL // DocumentURL
 	mainServer string   // the server that BaseURL is taken to stand for
 	buffer     []byte   // for writing schemas
 	warned     map[[2]string]bool
+
+	loaded      map[string]*openapiFile
+	room        int   // what is left of MaxDocumentBytes
+	size, spent int64 // of the files as they were given, and of the allowance
+
+	depth int                                     // of the schemas being converted
+	heirs map[*openapiNode][]*openapiNode         // see heirsOf
+	reach map[*openapiNode]map[*openapiShape]bool // see openapiReach
 }
-
-type openapiVersion int
-
-const (
-	openapiSwagger openapiVersion = iota
-	openapi30
-	openapi31
-	openapi32 // or later
-)
 
 // An openapiEntry is an operation as the document lists it.
 type openapiEntry struct {
@@ -174,8 +170,9 @@ type openapiEntry struct {
 
 func (e *openapiEntry) String() string { return strings.TrimSpace(e.method + " " + e.path) }
 
-func (im *openapiImport) server(document []byte) (*Server, error) {
-	if err := im.parse(document); err != nil {
+func (im *openapiImport) server(document []byte) (_ *Server, err error) {
+	defer im.recoverOverspending(&err)
+	if err := im.readDocument(document); err != nil {
 		return nil, err
 	}
 	if err := im.configure(); err != nil {
@@ -192,20 +189,17 @@ func (im *openapiImport) server(document []byte) (*Server, error) {
 	entries = slices.DeleteFunc(entries, func(e *openapiEntry) bool { return e.route.Exclude })
 	openapiDescribeEntries(entries)
 
-	info := im.root.get("info")
+	info := im.document.get("info")
 	name := cmp.Or(im.Name, info.get("title").text(), "openapi")
 	s := NewServer(name, cmp.Or(info.get("version").text(), "0"), &ServerOptions{Logger: im.Logger})
 	var skipped []*openapiEntry
 	for _, e := range entries {
-		if e.err == nil && !im.files.exhausted {
+		if e.err == nil {
 			e.err = im.add(s, e)
 		}
 		if e.err != nil {
 			skipped = append(skipped, e)
 		}
-	}
-	if im.files.exhausted {
-		return nil, errOpenAPIExpands
 	}
 	if skipped != nil && len(skipped) == len(entries) {
 		return nil, fmt.Errorf("no operation can be imported: %s: %w", skipped[0], skipped[0].err)
@@ -213,27 +207,24 @@ func (im *openapiImport) server(document []byte) (*Server, error) {
 	for _, e := range skipped {
 		im.Logger.Warn("openapi: operation skipped", "operation", e.String(), "reason", e.err)
 	}
-	if webhooks := im.root.get("webhooks").all(); len(webhooks) > 0 {
+	if webhooks := im.document.get("webhooks").all(); len(webhooks) > 0 {
 		im.Logger.Info("openapi: webhooks are left out, since the API sends them", "count", len(webhooks))
 	}
 	return s, nil
 }
 
-// parse reads the document and finds its version.
-func (im *openapiImport) parse(document []byte) error {
+// readDocument parses the document and finds its version.
+func (im *openapiImport) readDocument(document []byte) error {
 	limit := positiveOr(im.MaxDocumentBytes, 128<<20)
-	im.files = &openapiFiles{
-		fs:          im.Files,
-		room:        limit,
-		maxExpanded: im.MaxExpandedBytes,
-		loaded:      map[string]*openapiFile{},
-		reach:       map[**openapiNode]map[*openapiShape]bool{},
-	}
-	f := im.files.parse("", document)
-	im.root = f.root
-	im.files.document = f
+	im.room = limit
+	f := im.parse("", document)
+	im.document = f.root
 
-	version := cmp.Or(im.root.get("swagger"), im.root.get("openapi"))
+	version := cmp.Or(im.document.get("swagger"), im.document.get("openapi"))
+	major, rest, _ := strings.Cut(version.text(), ".")
+	minor, _, _ := strings.Cut(rest, ".")
+	im.version = major + "." + cmp.Or(minor, "0")
+
 	commented := bytes.HasPrefix(bytes.TrimLeft(document, "\uFEFF \t\r\n"), []byte("/"))
 	switch {
 	case errors.Is(f.err, errOpenAPITooLarge):
@@ -244,21 +235,8 @@ func (im *openapiImport) parse(document []byte) error {
 		return fmt.Errorf("cannot read this as an OpenAPI document: %w", f.err)
 	case version == nil:
 		return errors.New(`this is not an OpenAPI document: it has no "openapi" or "swagger" field`)
-	}
-
-	major, rest, _ := strings.Cut(version.text(), ".")
-	minor, _, _ := strings.Cut(rest, ".")
-	switch {
-	case major == "2":
-		im.version = openapiSwagger
-	case major != "3":
+	case major != "2" && major != "3":
 		return fmt.Errorf("version %.40s is not supported, only Swagger 2.0 and OpenAPI 3.0 to 3.2", version.json)
-	case minor == "" || minor == "0":
-		im.version = openapi30
-	case minor == "1":
-		im.version = openapi31
-	default:
-		im.version = openapi32
 	}
 	return nil
 }
@@ -298,7 +276,7 @@ func (im *openapiImport) configure() (err error) {
 	for _, cookie := range (&http.Request{Header: header}).Cookies() {
 		im.keys[openapiPlace("cookie", cookie.Name)] = true
 	}
-	schemes := cmp.Or(im.root.get("components").get("securitySchemes"), im.root.get("securityDefinitions"))
+	schemes := cmp.Or(im.document.get("components").get("securitySchemes"), im.document.get("securityDefinitions"))
 	for _, scheme := range schemes.all() {
 		scheme, _ = scheme.resolve()
 		if im.Prepare != nil && scheme.get("type").is("apiKey") {
@@ -331,7 +309,7 @@ func openapiIsMethod(method string) bool {
 
 // entries lists the operations, and each unreadable path item as one.
 func (im *openapiImport) entries() (entries []*openapiEntry) {
-	for _, path := range im.root.get("paths").all() {
+	for _, path := range im.document.get("paths").all() {
 		if strings.HasPrefix(path.key, "x-") {
 			continue
 		}
@@ -341,7 +319,7 @@ func (im *openapiImport) entries() (entries []*openapiEntry) {
 			continue
 		}
 		add := func(method string, operation *openapiNode) {
-			im.files.spend(openapiPartBytes + len(method) + len(path.key))
+			im.spend(openapiPartBytes + len(method) + len(path.key))
 			node, err := operation.resolve()
 			entries = append(entries, &openapiEntry{method: method, path: path.key, item: item, node: node, err: err})
 		}
@@ -496,7 +474,7 @@ func (im *openapiImport) baseURL(e *openapiEntry) (*url.URL, error) {
 	if e.route.BaseURL != "" {
 		return url.Parse(e.route.BaseURL)
 	}
-	common := im.root.get("servers").get("0")
+	common := im.document.get("servers").get("0")
 	server := openapiServerURL(cmp.Or(e.node.get("servers").get("0"), e.item.get("servers").get("0"), common))
 	if im.BaseURL != "" {
 		if im.mainServer == "" && common != nil {
@@ -507,7 +485,7 @@ func (im *openapiImport) baseURL(e *openapiEntry) (*url.URL, error) {
 			im.warn(e, "the base URL replaces a server that some operations have for themselves; a route can give them a base URL of their own", server)
 		}
 		base, err := url.Parse(im.BaseURL)
-		if prefix := im.root.get("basePath").text(); err == nil && base.Path == "" && len(prefix) > 1 {
+		if prefix := im.document.get("basePath").text(); err == nil && base.Path == "" && len(prefix) > 1 {
 			im.warn(e, "the base URL has no path, and replaces the document's basePath too", prefix)
 		}
 		return base, err

@@ -90,7 +90,7 @@ type openapiOffer struct {
 
 // mediaType returns a Media Type Object, which may be a reference from 3.2 on.
 func (im *openapiImport) mediaType(n *openapiNode) (*openapiNode, error) {
-	if im.version < openapi32 {
+	if im.version < "3.2" {
 		return n, nil
 	}
 	return n.resolve()
@@ -105,9 +105,7 @@ func (r *openapiReader) readOffer(n *openapiNode) (openapiOffer, error) {
 	if item := media.get("itemSchema"); item != nil && openapiIsLines(n.key) {
 		s = openapiListOf(item.convert(), s.description)
 	}
-	if !n.file.spend(s.size()) {
-		return openapiOffer{}, nil
-	}
+	n.file.spend(s.size())
 	offer := func(rank int, encoding openapiEncoding, contentType string) (openapiOffer, error) {
 		return openapiOffer{media, s, encoding, contentType, rank}, nil
 	}
@@ -278,15 +276,15 @@ func openapiBase64(description string) *openapiSchema {
 func (r *openapiReader) readFields(body *openapiBody, s *openapiSchema, encodings *openapiNode, flat bool) error {
 	properties := slices.Clone(s.properties)
 	for _, branch := range s.alternatives() {
-		if more := branch.convert(); r.files.spend(32 + more.size()) {
-			properties = append(properties, more.properties...)
-		}
+		more := branch.convert()
+		r.spend(32 + more.size())
+		properties = append(properties, more.properties...)
 	}
-	r.files.spend(s.size())
+	r.spend(s.size())
 	required := map[string]bool{}
 	for _, key := range s.required {
 		required[key] = true
-		properties = append(properties, r.root.file.object(key)) // in case it is not described
+		properties = append(properties, r.object(key)) // in case it is not described
 	}
 	own := len(properties)
 	if r.subtypes {
@@ -294,11 +292,12 @@ func (r *openapiReader) readFields(body *openapiBody, s *openapiSchema, encoding
 	}
 
 	body.fields = map[string]*openapiArgument{}
-	body.byItem = r.version >= openapi32
+	body.byItem = r.version >= "3.2"
 	for i, p := range properties {
-		if body.fields[p.key] != nil || !r.files.spend(openapiPartBytes) {
+		if body.fields[p.key] != nil {
 			continue
 		}
+		r.spend(openapiPartBytes)
 		field := p.convert()
 		a := &openapiArgument{key: p.key, in: "field", late: i >= own}
 		body.fields[p.key] = a
@@ -322,7 +321,7 @@ func (r *openapiReader) readFields(body *openapiBody, s *openapiSchema, encoding
 func (r *openapiReader) readEncoding(body *openapiBody, a *openapiArgument, s *openapiSchema, n *openapiNode) error {
 	declared := n.get("contentType").text()
 	a.contentType = cmp.Or(declared, jsonString(s.keyword("contentMediaType")))
-	r.files.spend(len(a.contentType))
+	r.spend(len(a.contentType))
 	if strings.ContainsFunc(a.contentType, openapiIsControl) {
 		a.contentType = ""
 	}
@@ -334,7 +333,7 @@ func (r *openapiReader) readEncoding(body *openapiBody, a *openapiArgument, s *o
 		if s.is("array") {
 			item = s.items.convert()
 		}
-		untyped := item.types == nil && item.leaf() && item.keywords == nil && r.version >= openapi31
+		untyped := item.types == nil && item.leaf() && item.keywords == nil && r.version >= "3.1"
 		a.binary = openapiIsFile(s) || (untyped && declared != "" && !openapiIsText(a.firstType()))
 		for _, key := range []string{"headers", "encoding", "prefixEncoding", "itemEncoding"} {
 			if n.get(key) != nil {
@@ -344,7 +343,7 @@ func (r *openapiReader) readEncoding(body *openapiBody, a *openapiArgument, s *o
 	}
 
 	styled := cmp.Or(n.get("style"), n.get("explode"), n.get("allowReserved")) != nil
-	partsHaveStyles := multipart && !a.binary && r.version != openapi30
+	partsHaveStyles := multipart && !a.binary && r.version != "3.0"
 	if !styled || (body.encoding != openapiAsForm && !partsHaveStyles) {
 		return nil
 	}

@@ -4,8 +4,8 @@ package mcp
 // built only as far as they are read, and follows references between them.
 //
 // A reference lets a few bytes stand for many, any number of times. So reading
-// a node is paid for from an allowance (OpenAPIOptions.MaxExpandedBytes). Once
-// that is spent every node reads as empty, which ends every loop.
+// a node is paid for from an allowance (OpenAPIOptions.MaxExpandedBytes). When
+// that runs out a panic ends the import, so that no loop needs to check.
 
 import (
 	"bytes"
@@ -23,26 +23,9 @@ import (
 // costs of the allowance, beyond its text.
 const openapiPartBytes = 128
 
-var errOpenAPIExpands = errors.New("with its references expanded, the document is larger than OpenAPIOptions.MaxExpandedBytes")
-
-// openapiFiles are the files of one import.
-type openapiFiles struct {
-	fs       fs.FS
-	document *openapiFile
-	loaded   map[string]*openapiFile
-	room     int // what is left of MaxDocumentBytes
-
-	maxExpanded int   // the option
-	size, spent int64 // of the files as they were given, and of the allowance
-	exhausted   bool
-
-	depth int                                      // of the schemas being converted
-	heirs map[*openapiNode][]*openapiNode          // see heirsOf
-	reach map[**openapiNode]map[*openapiShape]bool // see openapiReach
-}
-
+// An openapiFile is the document, or a file that it refers to.
 type openapiFile struct {
-	*openapiFiles
+	*openapiImport
 	name string // "" for the document itself
 	root *openapiNode
 	err  error
@@ -51,62 +34,70 @@ type openapiFile struct {
 	bases      map[*openapiNode]*url.URL // what each $ref is relative to
 }
 
-func (files *openapiFiles) allowance() int64 {
-	return positiveOr(int64(files.maxExpanded), 32<<20+256*files.size)
+func (im *openapiImport) allowance() int64 {
+	return positiveOr(int64(im.MaxExpandedBytes), 32<<20+256*im.size)
 }
 
-// spend takes bytes from the allowance, and reports whether it had them.
-func (files *openapiFiles) spend(bytes int) bool {
-	files.spent += int64(bytes)
-	if files.spent > files.allowance() {
-		files.exhausted = true
+// spend takes bytes from the allowance, and panics if it does not have them.
+func (im *openapiImport) spend(bytes int) {
+	im.spent += int64(bytes)
+	if im.spent > im.allowance() {
+		panic("openapi: the allowance is spent")
 	}
-	return !files.exhausted
+}
+
+// recoverOverspending, deferred, makes an error of the panic in spend and of no other.
+func (im *openapiImport) recoverOverspending(err *error) {
+	const reason = "with its references expanded, the document is larger than OpenAPIOptions.MaxExpandedBytes"
+	if im.spent > im.allowance() {
+		recover()
+		*err = fmt.Errorf("%s, which is %d", reason, im.allowance())
+	}
 }
 
 // parse reads JSON or YAML. Text in braces is JSON unless only YAML can read it.
-func (files *openapiFiles) parse(name string, data []byte) *openapiFile {
-	f := &openapiFile{openapiFiles: files, name: name}
-	if len(data) > files.room {
+func (im *openapiImport) parse(name string, data []byte) *openapiFile {
+	f := &openapiFile{openapiImport: im, name: name}
+	if len(data) > im.room {
 		f.err = errOpenAPITooLarge
 		return f
 	}
-	files.size += int64(len(data))
+	im.size += int64(len(data))
 	data = bytes.TrimPrefix(data, utf8BOM)
 	text, jsonErr := jsonCheck(data, openapiMaxDepth, nil)
 	if jsonErr != nil {
-		text, f.err = yamlToJSON(data, files.room)
+		text, f.err = yamlToJSON(data, im.room)
 	}
 	meantAsJSON := bytes.IndexAny(bytes.TrimSpace(data), "{/") == 0 // a comment may come first
 	if f.err != nil && meantAsJSON {
 		f.err = fmt.Errorf("%w; nor is it YAML: %w", jsonErr, f.err)
 	}
-	files.room -= len(text)
+	im.room -= len(text)
 	f.root = &openapiNode{json: text, file: f}
 	return f
 }
 
-func (files *openapiFiles) load(name string) (*openapiFile, error) {
-	if f := files.loaded[name]; f != nil {
+func (im *openapiImport) load(name string) (*openapiFile, error) {
+	if f := im.loaded[name]; f != nil {
 		return f, f.err
 	}
-	if files.fs == nil {
+	if im.Files == nil {
 		return nil, errors.New("it is in another file: set OpenAPIOptions.Files")
 	}
 	if !fs.ValidPath(name) {
 		return nil, errors.New("it leaves OpenAPIOptions.Files")
 	}
-	source, err := files.fs.Open(name)
+	source, err := im.Files.Open(name)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
-	data, err := openapiReadAll(source, files.room)
+	data, err := openapiReadAll(source, im.room)
 	if err != nil {
 		return nil, err
 	}
-	f := files.parse(name, data)
-	files.loaded[name] = f
+	f := im.parse(name, data)
+	im.loaded[name] = f
 	return f, f.err
 }
 
@@ -127,9 +118,9 @@ type openapiNode struct {
 }
 
 // object makes up an object or an array of the members that are not nil.
-func (f *openapiFile) object(key string, members ...*openapiNode) *openapiNode {
-	f.spend(openapiPartBytes)
-	n := &openapiNode{key: key, file: f, children: []*openapiNode{}}
+func (im *openapiImport) object(key string, members ...*openapiNode) *openapiNode {
+	im.spend(openapiPartBytes)
+	n := &openapiNode{key: key, file: im.document.file, children: []*openapiNode{}}
 	for _, member := range members {
 		n.add(member)
 	}
@@ -137,9 +128,9 @@ func (f *openapiFile) object(key string, members ...*openapiNode) *openapiNode {
 }
 
 // word makes up a string.
-func (f *openapiFile) word(key, text string) *openapiNode {
-	f.spend(openapiPartBytes)
-	return &openapiNode{json: jsonQuote(text), key: key, file: f}
+func (im *openapiImport) word(key, text string) *openapiNode {
+	im.spend(openapiPartBytes)
+	return &openapiNode{json: jsonQuote(text), key: key, file: im.document.file}
 }
 
 // as returns the value of n under another key.
@@ -176,9 +167,7 @@ func (n *openapiNode) expand() {
 		return
 	}
 	n.children = []*openapiNode{}
-	if !n.file.spend(len(n.json)) {
-		return
-	}
+	n.file.spend(len(n.json))
 	for key, value := range jsonMembers(n.json) {
 		if earlier := n.get(string(key)); earlier != nil {
 			earlier.json = value
@@ -197,18 +186,14 @@ func (n *openapiNode) all() []*openapiNode {
 		return nil
 	}
 	n.expand()
-	size := 0
 	for _, child := range n.children {
-		size += 16 + len(child.key)
-	}
-	if !n.file.spend(size) {
-		return nil
+		n.file.spend(16 + len(child.key))
 	}
 	return n.children
 }
 
 func (n *openapiNode) get(key string) *openapiNode {
-	if n == nil || n.file.exhausted {
+	if n == nil {
 		return nil
 	}
 	n.expand()
@@ -224,9 +209,10 @@ func (n *openapiNode) get(key string) *openapiNode {
 }
 
 func (n *openapiNode) raw() []byte {
-	if n == nil || !n.file.spend(len(n.json)) {
+	if n == nil {
 		return nil
 	}
+	n.file.spend(len(n.json))
 	return n.json
 }
 
@@ -325,9 +311,10 @@ func (n *openapiNode) identifiedTarget() *openapiNode {
 		}
 	}
 	base := f.bases[n]
-	if base == nil || !f.spend(len(base.String())) {
+	if base == nil {
 		return nil
 	}
+	f.spend(len(base.String()))
 	name, fragment, _ := strings.Cut(n.text(), "#")
 	uri, err := base.Parse(name)
 	if err != nil {

@@ -90,7 +90,7 @@ func (im *openapiImport) add(s *Server, e *openapiEntry) error {
 	case !isToken(method):
 		return errors.New("that is not an HTTP method")
 	}
-	if im.version == openapiSwagger {
+	if im.version < "3.0" {
 		if err := im.respell(e); err != nil {
 			return err
 		}
@@ -186,7 +186,7 @@ func (op *openapiOperation) register(s *Server, t Tool) error {
 }
 
 func (r *openapiReader) declare(a *openapiArgument) {
-	r.files.spend(openapiPartBytes + len(a.key))
+	r.spend(openapiPartBytes + len(a.key))
 	r.op.arguments = append(r.op.arguments, a)
 	r.op.places[openapiPlace(a.in, a.key)] = a
 }
@@ -258,7 +258,7 @@ func (r *openapiReader) writeArguments(w *openapiWriter) {
 	w.close('}')
 	w.required(required)
 	w.nulls = bodyIsJSON
-	w.extra(cmp.Or(r.extra, r.root.file.word("", "false")))
+	w.extra(cmp.Or(r.extra, r.word("", "false")))
 }
 
 // readResponses decides what to accept and which headers to pass on. It returns

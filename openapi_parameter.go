@@ -153,7 +153,7 @@ func (r *openapiReader) readVariables(found map[string]*openapiArgument) []strin
 			a.slashes = true
 		}
 		// In OpenAPI 3 the argument takes its name from the whole variable.
-		if r.version == openapiSwagger {
+		if r.version < "3.0" {
 			path[i] = name
 			a.slashes = a.slashes || greedy
 		}
@@ -224,7 +224,7 @@ func openapiIsOwnHeader(name string) bool {
 }
 
 func (r *openapiReader) readParameter(n *openapiNode) (*openapiArgument, error) {
-	r.files.spend(openapiPartBytes)
+	r.spend(openapiPartBytes)
 	a := &openapiArgument{key: n.get("name").text(), in: n.get("in").text(), required: n.get("required").is("true")}
 	if a.key == "" || (a.in == "header" && !isToken(a.key)) {
 		return nil, errors.New("the name is not valid")
@@ -255,13 +255,13 @@ func (r *openapiReader) readParameter(n *openapiNode) (*openapiArgument, error) 
 	case a.in == "path":
 		// Before 3.2 allowReserved has no meaning in a path, and authors use it to
 		// ask for slashes. From then on it has one, which keeps slashes escaped.
-		asked := a.reserved && r.version < openapi32
+		asked := a.reserved && r.version < "3.2"
 		a.slashes = asked || openapiHoldsSlashes(n, &s)
 		a.reserved = a.reserved && !asked
 	case a.in == "querystring" && openapiMediaType(a.contentType) == openapiForm:
 		a.form = &openapiBody{encoding: openapiAsForm}
 		return a, r.readFields(a.form, &s, source.get("encoding"), false)
-	case a.in == "cookie" && r.version < openapi32:
+	case a.in == "cookie" && r.version < "3.2":
 		a.reserved = false
 	}
 	return a, nil
@@ -329,9 +329,7 @@ func openapiHoldsSlashes(n *openapiNode, s *openapiSchema) bool {
 		return true
 	}
 	pattern := jsonString(s.keyword("pattern"))
-	if !n.file.spend(len(pattern) + len(s.description)) {
-		return false
-	}
+	n.file.spend(len(pattern) + len(s.description))
 	if pattern == "" {
 		key := n.get("name").text()
 		field := key[strings.LastIndexByte(key, '.')+1:]

@@ -476,9 +476,7 @@ func (f *openapiFile) mergeShapes(shapes []*openapiShape) *openapiShape {
 	merged := &openapiShape{}
 	var properties []*openapiNode
 	for _, part := range shapes {
-		if !f.spend(part.size()) {
-			break
-		}
+		f.spend(part.size())
 		for _, k := range part.keywords {
 			merged.set(k.name, k.value)
 		}

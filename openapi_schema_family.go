@@ -68,45 +68,46 @@ func (s *openapiShape) family() *openapiFamily {
 }
 
 // openapiReach returns the shapes that a union leads to, through any number of
-// others. The heirs of a schema share its union, and so share the answer.
+// others. The heirs of a schema share its union, and so share the answer. A
+// union is known by its first branch.
 func openapiReach(union []*openapiNode) map[*openapiShape]bool {
-	files := union[0].file
-	if reached := files.reach[&union[0]]; reached != nil {
+	f := union[0].file
+	if reached := f.reach[union[0]]; reached != nil {
 		return reached
 	}
 	reached := map[*openapiShape]bool{}
-	queued := map[**openapiNode]bool{&union[0]: true}
-	for queue := slices.Clone(union); len(queue) > 0 && files.spend(32); queue = queue[1:] {
+	queued := map[*openapiNode]bool{union[0]: true}
+	for queue := slices.Clone(union); len(queue) > 0; queue = queue[1:] {
+		f.spend(32)
 		next := queue[0].convert().openapiShape
 		reached[next] = true
-		if next.union != nil && !queued[&next.union[0]] {
-			queued[&next.union[0]] = true
+		if next.union != nil && !queued[next.union[0]] {
+			queued[next.union[0]] = true
 			queue = append(queue, next.union...)
 		}
 	}
-	files.reach[&union[0]] = reached
+	f.reach[union[0]] = reached
 	return reached
 }
 
 // components returns the named schemas of the document.
-func (files *openapiFiles) components() *openapiNode {
-	root := files.document.root
-	return cmp.Or(root.get("components").get("schemas"), root.get("definitions"))
+func (im *openapiImport) components() *openapiNode {
+	return cmp.Or(im.document.get("components").get("schemas"), im.document.get("definitions"))
 }
 
 // heirsOf returns the components that include n with allOf.
-func (files *openapiFiles) heirsOf(n *openapiNode) []*openapiNode {
-	if files.heirs == nil {
-		files.heirs = map[*openapiNode][]*openapiNode{}
-		for _, component := range files.components().all() {
+func (im *openapiImport) heirsOf(n *openapiNode) []*openapiNode {
+	if im.heirs == nil {
+		im.heirs = map[*openapiNode][]*openapiNode{}
+		for _, component := range im.components().all() {
 			for _, part := range component.get("allOf").all() {
 				if parent, _ := part.get("$ref").target(); parent != nil {
-					files.heirs[parent] = append(files.heirs[parent], component)
+					im.heirs[parent] = append(im.heirs[parent], component)
 				}
 			}
 		}
 	}
-	return files.heirs[n]
+	return im.heirs[n]
 }
 
 // readMapping records the tags that a Discriminator Object gives, and returns
@@ -155,19 +156,21 @@ func (family *openapiFamily) readSubtypes(parent *openapiShape, queue []*openapi
 	seen := map[*openapiNode]bool{}
 	for ; len(queue) > 0; queue = queue[1:] {
 		n := queue[0]
-		subtype := n.convert()
-		if seen[n] || !f.spend(openapiPartBytes+subtype.size()) {
+		if seen[n] {
 			continue
 		}
 		seen[n] = true
+		subtype := n.convert()
+		f.spend(openapiPartBytes + subtype.size())
 		queue = append(queue, f.heirsOf(n)...)
 		tag := family.tagOf(n)
 		family.subtypes = append(family.subtypes, tag)
 		family.size += len(tag) + 2
 		for _, p := range subtype.properties {
-			if inherited[p.key] || !f.spend(len(tag)) {
+			if inherited[p.key] {
 				continue
 			}
+			f.spend(len(tag))
 			owners[p.key] = append(owners[p.key], tag)
 			if !seen[p] {
 				seen[p] = true

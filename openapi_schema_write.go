@@ -30,7 +30,7 @@ type openapiPurpose struct {
 
 type openapiWriter struct {
 	openapiPurpose
-	files  *openapiFiles
+	im     *openapiImport
 	out    []byte
 	nulls  bool // the value is sent as JSON, so null means something
 	patch  bool // it is a merge patch, where null removes any property
@@ -52,7 +52,7 @@ func (im *openapiImport) writeSchema(purpose openapiPurpose, write func(*openapi
 	attempt := func(shared bool) *openapiWriter {
 		w := &openapiWriter{
 			openapiPurpose: purpose,
-			files:          im.files,
+			im:             im,
 			out:            append(im.buffer[:0], '{'),
 			nulls:          true,
 			shared:         shared,
@@ -62,7 +62,7 @@ func (im *openapiImport) writeSchema(purpose openapiPurpose, write func(*openapi
 		write(w)
 		w.writeDefs()
 		im.buffer = w.out
-		im.files.spend(len(w.out))
+		im.spend(len(w.out))
 		return w
 	}
 	w := attempt(false)
@@ -76,7 +76,7 @@ func (im *openapiImport) writeSchema(purpose openapiPurpose, write func(*openapi
 }
 
 // abandoned reports whether this attempt has failed.
-func (w *openapiWriter) abandoned() bool { return (w.cut && !w.shared) || w.files.exhausted }
+func (w *openapiWriter) abandoned() bool { return w.cut && !w.shared }
 
 func (w *openapiWriter) writeDefs() {
 	if w.defs == nil || w.abandoned() {
@@ -208,7 +208,7 @@ func (w *openapiWriter) constraints(s *openapiShape) {
 		for w.names[name] {
 			name = fmt.Sprintf("%s_%d", name, len(w.defs))
 		}
-		w.files.spend(len(s.name))
+		w.im.spend(len(s.name))
 		w.names[name] = true
 		w.defined[s] = name
 		w.defs = append(w.defs, s)
@@ -280,7 +280,7 @@ func (w *openapiWriter) shape(s *openapiShape) {
 	w.list("prefixItems", s.prefix, (*openapiNode).convert)
 	w.list("anyOf", s.alternatives(), func(branch *openapiNode) *openapiSchema {
 		alternative := s.family().alternative(s, branch)
-		w.files.spend(len(alternative.description))
+		w.im.spend(len(alternative.description))
 		return alternative
 	})
 	w.path = w.path[:len(w.path)-1]

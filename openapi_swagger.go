@@ -19,7 +19,7 @@ const openapiSeparatorsKey = "x-swagger-separators"
 
 // respell replaces the operation of e, and folds its path item into it.
 func (im *openapiImport) respell(e *openapiEntry) error {
-	f := im.root.file
+	f := im.document.file
 	parameters := f.object("parameters")
 	var body *openapiNode
 	var fields []*openapiNode
@@ -77,7 +77,7 @@ func (im *openapiImport) respell(e *openapiEntry) error {
 // swaggerList returns a list that an operation inherits from the document,
 // unless it has its own, even an empty one.
 func (im *openapiImport) swaggerList(e *openapiEntry, key string) (list []string) {
-	for _, n := range cmp.Or(e.node.get(key), im.root.get(key)).all() {
+	for _, n := range cmp.Or(e.node.get(key), im.document.get(key)).all() {
 		list = append(list, strings.TrimSpace(n.text()))
 	}
 	return list
@@ -86,8 +86,8 @@ func (im *openapiImport) swaggerList(e *openapiEntry, key string) (list []string
 // swaggerServer joins schemes, host and basePath. What is missing is taken from
 // the document's own URL.
 func (im *openapiImport) swaggerServer(e *openapiEntry) string {
-	basePath := "/" + strings.TrimLeft(im.root.get("basePath").text(), "/")
-	host := cmp.Or(im.root.get("host").text(), im.source.Host)
+	basePath := "/" + strings.TrimLeft(im.document.get("basePath").text(), "/")
+	host := cmp.Or(im.document.get("host").text(), im.source.Host)
 	if host == "" {
 		return basePath
 	}
@@ -195,9 +195,6 @@ func openapiSwaggerContent(n *openapiNode, types []string) *openapiNode {
 	}
 	content := n.file.object("content")
 	for _, media := range types {
-		if n.file.exhausted {
-			break
-		}
 		content.add(n.file.object(media, schema))
 	}
 	return content
