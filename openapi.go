@@ -182,7 +182,7 @@ func (im *openapiImport) server(document []byte) (_ *Server, err error) {
 	if entries == nil {
 		return nil, errors.New("the document has no operations under paths")
 	}
-	if err := im.route(entries); err != nil {
+	if err := im.applyRoutes(entries); err != nil {
 		return nil, err
 	}
 	openapiNameEntries(entries)
@@ -286,15 +286,6 @@ func (im *openapiImport) configure() (err error) {
 	return nil
 }
 
-// warn logs a message once for each subject, with the first operation that it
-// concerns.
-func (im *openapiImport) warn(e *openapiEntry, message, subject string) {
-	if key := [2]string{message, subject}; !im.warned[key] {
-		im.warned[key] = true
-		im.Logger.Warn("openapi: "+message, "subject", subject, "first", e.String())
-	}
-}
-
 func openapiIsHTTP(address string) bool {
 	u, err := url.Parse(address)
 	return err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != ""
@@ -340,8 +331,8 @@ func (im *openapiImport) entries() (entries []*openapiEntry) {
 	return entries
 }
 
-// route gives each entry the first rule that matches it.
-func (im *openapiImport) route(entries []*openapiEntry) error {
+// applyRoutes gives each entry the first rule that matches it.
+func (im *openapiImport) applyRoutes(entries []*openapiEntry) error {
 	matched := map[*openapiEntry]bool{}
 	named := map[string]*openapiEntry{}
 	for i, route := range im.Routes {
@@ -469,37 +460,38 @@ func openapiHashed(name, identity string) string {
 	return fmt.Sprintf("%.55s_%x", name, sum[:4])
 }
 
-// baseURL returns where the operation e is served.
-func (im *openapiImport) baseURL(e *openapiEntry) (*url.URL, error) {
-	if e.route.BaseURL != "" {
-		return url.Parse(e.route.BaseURL)
+// readServer finds where the operation is served. The options' URLs have been checked.
+func (r *openapiReader) readServer() {
+	if r.route.BaseURL != "" {
+		r.op.base, _ = url.Parse(r.route.BaseURL)
+		return
 	}
-	common := im.document.get("servers").get("0")
-	server := openapiServerURL(cmp.Or(e.node.get("servers").get("0"), e.item.get("servers").get("0"), common))
-	if im.BaseURL != "" {
-		if im.mainServer == "" && common != nil {
-			im.mainServer = openapiServerURL(common)
+	common := r.document.get("servers").get("0")
+	own := cmp.Or(r.node.get("servers").get("0"), r.item.get("servers").get("0"), common)
+	server := openapiServerURL(own)
+	if r.BaseURL != "" {
+		r.op.base, _ = url.Parse(r.BaseURL)
+		if r.mainServer == "" {
+			r.mainServer = openapiServerURL(cmp.Or(common, own))
 		}
-		im.mainServer = cmp.Or(im.mainServer, server)
-		if strings.TrimSuffix(server, "/") != strings.TrimSuffix(im.mainServer, "/") {
-			im.warn(e, "the base URL replaces a server that some operations have for themselves; a route can give them a base URL of their own", server)
+		if strings.TrimSuffix(server, "/") != strings.TrimSuffix(r.mainServer, "/") {
+			r.warn("the base URL replaces a server that some operations have for themselves; a route can give them a base URL of their own", server)
 		}
-		base, err := url.Parse(im.BaseURL)
-		if prefix := im.document.get("basePath").text(); err == nil && base.Path == "" && len(prefix) > 1 {
-			im.warn(e, "the base URL has no path, and replaces the document's basePath too", prefix)
+		if prefix := r.document.get("basePath").text(); r.op.base.Path == "" && len(prefix) > 1 {
+			r.warn("the base URL has no path, and replaces the document's basePath too", prefix)
 		}
-		return base, err
+		return
 	}
 
-	base, err := im.source.Parse(server)
-	hasCredentials := len(im.Header) > 0 || im.Prepare != nil
+	base, err := r.source.Parse(server)
+	hasCredentials := len(r.Header) > 0 || r.Prepare != nil
 	switch {
 	case err != nil || !openapiIsHTTP(base.String()) || strings.Contains(server, "{"):
-		return nil, fmt.Errorf("the document gives no complete server URL, only %q: set OpenAPIOptions.BaseURL", server)
-	case hasCredentials && !sameOrigin(base, im.source):
-		return nil, fmt.Errorf("credentials go only to a server that you name: set OpenAPIOptions.BaseURL (the document gives %q)", server)
+		r.fail("the document gives no complete server URL, only %q: set OpenAPIOptions.BaseURL", server)
+	case hasCredentials && !sameOrigin(base, r.source):
+		r.fail("credentials go only to a server that you name: set OpenAPIOptions.BaseURL (the document gives %q)", server)
 	}
-	return base, nil
+	r.op.base = base
 }
 
 // openapiVariable matches a variable in a path or in a server's URL.

@@ -85,29 +85,30 @@ type openapiOffer struct {
 	schema      *openapiSchema
 	encoding    openapiEncoding
 	contentType string
-	rank        int // the highest is chosen, and 0 cannot be written
+	err         error // why it cannot be written
+	rank        int   // the highest is chosen
 }
 
 // mediaType returns a Media Type Object, which may be a reference from 3.2 on.
-func (im *openapiImport) mediaType(n *openapiNode) (*openapiNode, error) {
-	if im.version < "3.2" {
+func (n *openapiNode) mediaType() (*openapiNode, error) {
+	if n.file.version < "3.2" {
 		return n, nil
 	}
 	return n.resolve()
 }
 
-func (r *openapiReader) readOffer(n *openapiNode) (openapiOffer, error) {
-	media, err := r.mediaType(n)
+func (r *openapiReader) readOffer(n *openapiNode) openapiOffer {
+	media, err := n.mediaType()
 	if err != nil {
-		return openapiOffer{}, err
+		return openapiOffer{err: err}
 	}
 	s := media.get("schema").convert()
 	if item := media.get("itemSchema"); item != nil && openapiIsLines(n.key) {
 		s = openapiListOf(item.convert(), s.description)
 	}
-	n.file.spend(s.size())
-	offer := func(rank int, encoding openapiEncoding, contentType string) (openapiOffer, error) {
-		return openapiOffer{media, s, encoding, contentType, rank}, nil
+	r.spend(s.size())
+	offer := func(rank int, encoding openapiEncoding, contentType string) openapiOffer {
+		return openapiOffer{node: media, schema: s, encoding: encoding, contentType: contentType, rank: rank}
 	}
 
 	isFile := func(p *openapiNode) bool { return openapiIsFile(p.convert()) }
@@ -132,7 +133,7 @@ func (r *openapiReader) readOffer(n *openapiNode) (openapiOffer, error) {
 	case kind == openapiMultipart && object:
 		return offer(3, openapiAsMultipart, kind)
 	case strings.HasPrefix(kind, "multipart/"):
-		return openapiOffer{}, nil
+		return openapiOffer{err: fmt.Errorf("a body of type %s with this schema is not supported", n.key)}
 	case openapiIsLines(kind) && s.is("array"):
 		return offer(1, openapiAsLines, n.key)
 	case structured && openapiSyntax(kind) == "yaml": // of which JSON is a part
@@ -157,40 +158,33 @@ func (r *openapiReader) readOffer(n *openapiNode) (openapiOffer, error) {
 }
 
 // readBody declares the arguments of the body, if there is one.
-func (r *openapiReader) readBody() error {
-	n, err := r.entry.node.get("requestBody").resolve()
-	if err != nil {
-		return err
-	}
-	content := n.get("content").all()
-	if len(content) == 0 {
-		return nil
-	}
+func (r *openapiReader) readBody() {
+	n := r.resolve(r.node.get("requestBody"))
 	var offers []openapiOffer
-	for _, media := range content {
-		offer, offerErr := r.readOffer(media)
-		err = cmp.Or(err, offerErr)
-		offers = append(offers, offer)
+	for _, media := range n.get("content").all() {
+		offers = append(offers, r.readOffer(media))
+	}
+	if offers == nil {
+		return
 	}
 	chosen := slices.MaxFunc(offers, func(a, b openapiOffer) int { return a.rank - b.rank })
-	if chosen.rank == 0 {
-		return cmp.Or(err, fmt.Errorf("a body of type %s with this schema is not supported", content[0].key))
+	if chosen.err != nil {
+		r.err = chosen.err
+		return
 	}
 	if _, _, err := mime.ParseMediaType(chosen.contentType); err != nil {
-		return fmt.Errorf("body type %q: %w", chosen.contentType, err)
+		r.fail("body type %q: %w", chosen.contentType, err)
 	}
 
 	s := *chosen.schema
-	if s.err != nil {
-		return s.err
-	}
+	r.err = cmp.Or(r.err, s.err)
 	s.description = cmp.Or(strings.TrimSpace(n.get("description").text()), s.description)
 	body := &openapiBody{encoding: chosen.encoding, contentType: chosen.contentType, required: n.get("required").is("true")}
 	r.op.body = body
 	if body.encoding == openapiAsGiven {
 		r.declareWhole(openapiWrittenOut(&s, body.contentType))
 		body.whole.binary = !openapiIsText(body.contentType)
-		return nil
+		return
 	}
 
 	// A rule that spans the fields stays on the body, since hosts refuse one at the root.
@@ -205,17 +199,11 @@ func (r *openapiReader) readBody() error {
 			s = *n.file.merge(&s, openapiOfType("object", ""))
 		}
 		r.declareWhole(&s)
-	}
-
-	switch {
-	case !flat || s.extra.is("false"):
-	case s.extra != nil:
+	} else if !s.extra.is("false") {
 		r.extra = s.extra
-	case r.entry.route.OpenBody:
-		r.extra = n.file.word("", "true")
+		body.open = s.extra != nil || r.route.OpenBody
 	}
-	body.open = r.extra != nil
-	return r.readFields(body, &s, chosen.node.get("encoding"), flat)
+	r.err = cmp.Or(r.err, r.readFields(body, &s, chosen.node.get("encoding"), flat))
 }
 
 func (r *openapiReader) declareWhole(s *openapiSchema) {
@@ -337,7 +325,7 @@ func (r *openapiReader) readEncoding(body *openapiBody, a *openapiArgument, s *o
 		a.binary = openapiIsFile(s) || (untyped && declared != "" && !openapiIsText(a.firstType()))
 		for _, key := range []string{"headers", "encoding", "prefixEncoding", "itemEncoding"} {
 			if n.get(key) != nil {
-				r.warn(r.entry, "this member of an Encoding Object is left out", key)
+				r.warn("this member of an Encoding Object is left out", key)
 			}
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/url"
@@ -22,10 +23,10 @@ type openapiOperation struct {
 	*openapiAPI
 	name, method string
 	base         *url.URL
-	path         openapiTemplate
-	query        string            // what the base URL and the path fix
-	queries      []openapiTemplate // pairs in the path's query that have variables
-	body         *openapiBody      // nil if there is none
+	path         []openapiPiece
+	query        string           // what the base URL and the path fix
+	queries      [][]openapiPiece // pairs in the path's query that have variables
+	body         *openapiBody     // nil if there is none
 	accept       string
 	headers      map[string]bool // the response headers that the document declares
 
@@ -46,12 +47,12 @@ type openapiArgument struct {
 	style       string // empty if contentType says how to write it
 	contentType string // for a part, there may be several to choose from
 	explode     bool
-	separators  []string // between the items of an array, then of one within it
-	reserved    bool     // most reserved characters are not escaped
-	verbatim    bool     // nothing is escaped
-	slashes     bool     // it may span segments of the path
-	binary      bool     // it is given in base64 and sent as bytes
-	sendsNull   bool     // null is sent as JSON, where it would mean absent
+	separators  string // a character for the items of an array, then for one within it
+	reserved    bool   // most reserved characters are not escaped
+	verbatim    bool   // nothing is escaped
+	slashes     bool   // it may span segments of the path
+	binary      bool   // it is given in base64 and sent as bytes
+	sendsNull   bool   // null is sent as JSON, where it would mean absent
 
 	form *openapiBody // the fields of a querystring parameter
 }
@@ -71,13 +72,18 @@ func (op *openapiOperation) taken(in, key string) bool {
 	return ok || op.keys[place]
 }
 
-// An openapiReader fills in an operation from its entry in the document.
+// An openapiReader makes an operation and its tool from a copy of an entry. Its
+// methods leave the first reason to skip the operation in err.
 type openapiReader struct {
 	*openapiImport
-	entry    *openapiEntry
-	op       *openapiOperation
-	subtypes bool         // objects also offer the properties of their subtypes
-	extra    *openapiNode // the schema of undeclared arguments, if they are allowed
+	openapiEntry
+	subtypes bool // objects also offer the properties of their subtypes
+
+	op        *openapiOperation
+	tool      Tool
+	found     map[string]*openapiArgument // the parameters, declared or not, by openapiPlace
+	variables map[string]*openapiArgument // what fills each variable
+	extra     *openapiNode                // the schema of undeclared arguments, if there is one
 }
 
 // add gives s the tool for e.
@@ -90,74 +96,73 @@ func (im *openapiImport) add(s *Server, e *openapiEntry) error {
 	case !isToken(method):
 		return errors.New("that is not an HTTP method")
 	}
-	if im.version < "3.0" {
-		if err := im.respell(e); err != nil {
-			return err
-		}
-	}
 
-	r := &openapiReader{openapiImport: im, entry: e, subtypes: true}
-	t, err := r.read()
-	if err != nil {
+	r := im.read(e, true)
+	if cause := r.err; cause != nil {
 		// The operation does not refer to its subtypes, so one that is broken
 		// or too large does not cost it its tool.
-		r = &openapiReader{openapiImport: im, entry: e}
-		cause := err
-		t, err = r.read()
-		if err != nil {
-			return err
-		}
-		im.warn(e, "the properties of subtypes are left out", cause.Error())
+		r = im.read(e, false)
+		r.warn("the properties of subtypes are left out", cause.Error())
+	}
+	if r.err != nil {
+		return r.err
 	}
 	for _, a := range r.op.arguments {
 		a.schema = nil
 	}
-	return r.op.register(s, t)
+	return r.op.register(s, r.tool)
 }
 
-func (r *openapiReader) read() (t Tool, err error) {
-	e := r.entry
+func (im *openapiImport) read(e *openapiEntry, subtypes bool) *openapiReader {
+	r := &openapiReader{openapiImport: im, openapiEntry: *e, subtypes: subtypes}
 	r.op = &openapiOperation{
-		openapiAPI: r.openapiAPI,
+		openapiAPI: im.openapiAPI,
 		name:       e.name,
 		method:     e.method,
+		headers:    map[string]bool{},
 		named:      map[string]*openapiArgument{},
 		places:     map[string]*openapiArgument{},
 	}
-	r.op.base, err = r.baseURL(e)
-	if err != nil {
-		return t, err
+	for _, step := range []func(){r.respell, r.readServer, r.readParameters, r.readBody, r.makeTool, r.readResponses} {
+		if r.err == nil {
+			step()
+		}
 	}
-	if err := r.readParameters(); err != nil {
-		return t, err
-	}
-	if err := r.readBody(); err != nil {
-		return t, err
-	}
-	r.op.nameArguments()
-	result := r.readResponses()
+	return r
+}
 
-	safe := slices.Contains([]string{"GET", "HEAD", "OPTIONS", "QUERY"}, e.method)
-	idempotent := safe || e.method == "PUT" || e.method == "DELETE"
+func (r *openapiReader) fail(format string, args ...any) {
+	r.err = cmp.Or(r.err, fmt.Errorf(format, args...))
+}
+
+// resolve follows references that the operation cannot do without.
+func (r *openapiReader) resolve(n *openapiNode) *openapiNode {
+	n, err := n.resolve()
+	r.err = cmp.Or(r.err, err)
+	return n
+}
+
+// warn logs a message once for each subject, with the first operation that it
+// concerns. It says nothing of one that has failed.
+func (r *openapiReader) warn(message, subject string) {
+	if key := [2]string{message, subject}; !r.warned[key] && r.err == nil {
+		r.warned[key] = true
+		r.Logger.Warn("openapi: "+message, "subject", subject, "first", r.String())
+	}
+}
+
+// makeTool describes the operation and the arguments that have been declared.
+func (r *openapiReader) makeTool() {
+	r.op.nameArguments()
+	safe := slices.Contains([]string{"GET", "HEAD", "OPTIONS", "QUERY"}, r.method)
+	idempotent := safe || r.method == "PUT" || r.method == "DELETE"
 	destructive := !safe
-	t = Tool{
-		Name:        e.name,
-		Description: e.description,
+	r.tool = Tool{
+		Name:        r.name,
+		Description: r.description,
+		InputSchema: r.writeSchema(false, r.writeArguments),
 		Annotations: &ToolAnnotations{ReadOnlyHint: &safe, IdempotentHint: &idempotent, DestructiveHint: &destructive},
 	}
-
-	var cut bool
-	t.InputSchema, cut, err = r.writeSchema(openapiPurpose{subtypes: r.subtypes}, r.writeArguments)
-	if err != nil {
-		return t, err
-	}
-	if cut {
-		r.Logger.Warn("openapi: the deepest parts of a large schema are left to the API to check", "operation", e.String())
-	}
-	if result != nil && r.OutputSchemas {
-		t.OutputSchema, _, err = r.writeSchema(openapiPurpose{output: true}, func(w *openapiWriter) { w.members(result.convert()) })
-	}
-	return t, err
 }
 
 // register is AddTool, except that the schemas are compiled at the first call:
@@ -258,22 +263,20 @@ func (r *openapiReader) writeArguments(w *openapiWriter) {
 	w.close('}')
 	w.required(required)
 	w.nulls = bodyIsJSON
-	w.extra(cmp.Or(r.extra, r.word("", "false")))
+	w.extra(cmp.Or(r.extra, r.word("", fmt.Sprint(body.open))))
 }
 
-// readResponses decides what to accept and which headers to pass on. It returns
-// the schema of a success, if every success is JSON with the same one.
-func (r *openapiReader) readResponses() (result *openapiNode) {
-	responses := r.entry.node.get("responses")
+// readResponses decides what to accept and which headers to pass on. The tool
+// can have an output schema if every success is JSON with the same one.
+func (r *openapiReader) readResponses() {
+	responses := r.node.get("responses")
 	hasSuccess := slices.ContainsFunc(responses.all(), func(n *openapiNode) bool { return strings.HasPrefix(n.key, "2") })
 	var accept []string
+	var result *openapiNode
 	uniform := hasSuccess // a default response covers failures too
 	for _, n := range responses.all() {
 		response, _ := n.resolve() // a call can do without
 		for _, header := range response.get("headers").all() {
-			if r.op.headers == nil {
-				r.op.headers = map[string]bool{}
-			}
 			r.op.headers[http.CanonicalHeaderKey(header.key)] = true
 		}
 		success := strings.HasPrefix(n.key, "2") || (n.key == "default" && !hasSuccess)
@@ -285,7 +288,7 @@ func (r *openapiReader) readResponses() (result *openapiNode) {
 		var schema *openapiNode
 		if i := slices.IndexFunc(offered, func(media *openapiNode) bool { return openapiIsJSON(media.key) }); i >= 0 {
 			offered = offered[i : i+1]
-			media, _ := r.mediaType(offered[0])
+			media, _ := offered[0].mediaType()
 			schema = media.get("schema")
 		}
 		for _, media := range offered {
@@ -298,8 +301,7 @@ func (r *openapiReader) readResponses() (result *openapiNode) {
 		result = schema
 	}
 	r.op.accept = strings.Join(distinct(accept), ", ")
-	if !uniform || !r.OutputSchemas || result.convert().binary() {
-		return nil
+	if uniform && r.OutputSchemas && !result.convert().binary() {
+		r.tool.OutputSchema = r.writeSchema(true, func(w *openapiWriter) { w.members(result.convert()) })
 	}
-	return result
 }

@@ -15,31 +15,10 @@ import (
 	"sync"
 )
 
-// An openapiTemplate is escaped text and the keys of path arguments in turn. It
-// starts and ends with text.
-type openapiTemplate []string
-
-func openapiParseTemplate(text string) (template openapiTemplate, err error) {
-	for {
-		literal, rest, found := strings.Cut(text, "{")
-		template = append(template, uriEscape(literal, true))
-		if !found {
-			return template, nil
-		}
-		variable, rest, closed := strings.Cut(rest, "}")
-		if !closed {
-			return nil, errors.New("a brace in its path is not closed")
-		}
-		template = append(template, variable)
-		text = rest
-	}
-}
-
-func (t openapiTemplate) variables() (keys []string) {
-	for i := 1; i < len(t); i += 2 {
-		keys = append(keys, t[i])
-	}
-	return keys
+// An openapiPiece is a part of a path, or of a pair in its query.
+type openapiPiece struct {
+	text     string           // escaped
+	argument *openapiArgument // in place of text, for a variable
 }
 
 // openapiSplitPath returns the two parts of a key of paths. Documents tell
@@ -71,103 +50,103 @@ func openapiGreedy(variable string) (name string, greedy bool) {
 	return bare, bare != name || strings.Contains(pattern, "/") || pattern == "**"
 }
 
-func (r *openapiReader) readParameters() (err error) {
-	path, query := openapiSplitPath(r.entry.path)
-	r.op.path, err = openapiParseTemplate(path)
-	if err != nil {
-		return err
-	}
+func (r *openapiReader) readParameters() {
+	r.found = map[string]*openapiArgument{}
+	r.variables = map[string]*openapiArgument{}
 
 	// The operation's parameters come first, and override the path item's.
 	var listed []*openapiArgument
-	found := map[string]*openapiArgument{}
-	for _, n := range slices.Concat(r.entry.node.get("parameters").all(), r.entry.item.get("parameters").all()) {
-		n, err := n.resolve()
-		if err != nil {
-			return err
-		}
+	for _, n := range slices.Concat(r.node.get("parameters").all(), r.item.get("parameters").all()) {
+		n = r.resolve(n)
 		a, err := r.readParameter(n)
 		if err != nil {
-			return fmt.Errorf("parameter %q: %w", n.get("name").text(), err)
+			r.fail("parameter %q: %w", n.get("name").text(), err)
+			return
 		}
-		if place := openapiPlace(a.in, a.key); found[place] == nil {
-			found[place] = a
+		if place := openapiPlace(a.in, a.key); r.found[place] == nil {
+			r.found[place] = a
 			listed = append(listed, a)
 		}
 	}
-	if err := r.readQuery(query, found); err != nil {
-		return err
+	path, query := openapiSplitPath(r.path)
+	r.readQuery(query)
+	r.op.path = r.readTemplate(path, "path")
+
+	// Only Google's APIs have this parameter. In them, a variable straight after
+	// the version is the name of a resource, such as projects/a/topics/b.
+	google := r.found[openapiPlace("query", "$.xgafv")] != nil
+	start := r.op.path[0].text
+	isVersion := strings.HasPrefix(start, "/v") && strings.Count(start, "/") == 2 && strings.HasSuffix(start, "/")
+	if google && isVersion && len(r.op.path) > 1 {
+		r.op.path[1].argument.slashes = true
 	}
 
-	variables := r.readVariables(found)
-	wanted := map[string]bool{}
-	for _, key := range variables {
-		wanted[key] = true
+	// A variable may have an argument that is not listed.
+	for _, piece := range slices.Concat(r.op.path, slices.Concat(r.op.queries...)) {
+		if piece.argument != nil {
+			listed = append(listed, piece.argument)
+		}
 	}
 	for _, a := range listed {
 		switch {
 		case r.op.taken(a.in, a.key):
-		case a.in == "path" && !wanted[a.key]:
+		case a.in == "path" && r.variables[a.key] == nil:
 		case a.in == "header" && openapiIsOwnHeader(a.key):
 			if strings.EqualFold(a.key, "Authorization") && a.required && r.Prepare == nil {
-				r.warn(r.entry, "a header that the document requires is never an argument, so configure it", a.key)
+				r.warn("a header that the document requires is never an argument, so configure it", a.key)
 			}
 		default:
 			r.declare(a)
 		}
 	}
+}
 
-	// What is left has a mark in the path, or no parameter at all.
-	for _, key := range variables {
-		if r.op.taken("path", key) {
-			continue
+// readTemplate splits text, which is in the path or in its query, at its
+// variables. The first piece is text.
+func (r *openapiReader) readTemplate(text, in string) (pieces []openapiPiece) {
+	for {
+		literal, rest, found := strings.Cut(text, "{")
+		pieces = append(pieces, openapiPiece{text: uriEscape(literal, true)})
+		if !found {
+			return pieces
 		}
-		name, greedy := openapiGreedy(key)
-		a := openapiArgument{in: "path", style: "simple", required: true, schema: openapiOfType("string", "")}
-		if described := found[openapiPlace("path", name)]; described != nil {
-			a = *described
+		key, rest, closed := strings.Cut(rest, "}")
+		if !closed {
+			r.fail("a brace in its path is not closed")
+		}
+		pieces = append(pieces, openapiPiece{argument: r.readVariable(key, in)})
+		text = rest
+	}
+}
+
+// readVariable returns the path argument that fills a variable.
+func (r *openapiReader) readVariable(key, in string) *openapiArgument {
+	name, greedy := openapiGreedy(key)
+	described := r.found[openapiPlace("path", name)]
+	if described != nil && r.version < "3.0" {
+		key = name // in OpenAPI 3 the argument takes its name from the whole variable
+		described.slashes = described.slashes || greedy
+	}
+
+	a := cmp.Or(r.variables[key], r.found[openapiPlace("path", key)], r.found[openapiPlace(in, key)])
+	switch {
+	case a == nil: // it has a mark, or no parameter at all
+		a = &openapiArgument{in: "path", style: "simple", required: true, schema: openapiOfType("string", "")}
+		if described != nil {
+			*a = *described
 		}
 		a.key = key
 		a.slashes = a.slashes || greedy
-		r.declare(&a)
+	case a.in == "query":
+		*a = openapiArgument{key: key, in: "path", style: "simple", required: a.required, schema: a.schema}
 	}
-	return nil
+	a.required = a.required || in == "path"
+	r.variables[key] = a
+	return a
 }
 
-// readVariables returns the variables of the path and of its query, and notes
-// those that span segments.
-func (r *openapiReader) readVariables(found map[string]*openapiArgument) []string {
-	path := r.op.path
-	// Only Google's APIs have this parameter. In them, a variable straight after
-	// the version is the name of a resource, such as projects/a/topics/b.
-	google := found[openapiPlace("query", "$.xgafv")] != nil
-	afterVersion := strings.HasPrefix(path[0], "/v") && strings.Count(path[0], "/") == 2 && strings.HasSuffix(path[0], "/")
-	for i := 1; i < len(path); i += 2 {
-		name, greedy := openapiGreedy(path[i])
-		a := found[openapiPlace("path", name)]
-		if a == nil {
-			continue
-		}
-		a.required = true
-		if google && afterVersion && i == 1 {
-			a.slashes = true
-		}
-		// In OpenAPI 3 the argument takes its name from the whole variable.
-		if r.version < "3.0" {
-			path[i] = name
-			a.slashes = a.slashes || greedy
-		}
-	}
-	variables := path.variables()
-	for _, pair := range r.op.queries {
-		variables = append(variables, pair.variables()...)
-	}
-	return variables
-}
-
-// readQuery reads the query in a path. A query parameter that is a variable
-// there becomes a path argument, since it fills a template.
-func (r *openapiReader) readQuery(query string, found map[string]*openapiArgument) error {
+// readQuery reads the query in a path.
+func (r *openapiReader) readQuery(query string) {
 	op := r.op
 	reserve := func(query string) {
 		pairs, _ := url.ParseQuery(query)
@@ -177,38 +156,25 @@ func (r *openapiReader) readQuery(query string, found map[string]*openapiArgumen
 	}
 	reserve(op.base.RawQuery)
 
-	var fixed []string
+	fixed := []string{op.base.RawQuery}
 	for pair := range strings.SplitSeq(query, "&") {
-		template, err := openapiParseTemplate(pair)
-		if err != nil {
-			return err
-		}
-		if len(template) == 1 {
-			fixed = append(fixed, template[0])
-			continue
-		}
-		key, _, hasKey := strings.Cut(template[0], "=")
-		if !hasKey {
-			return errors.New("a variable in its path stands for the name of a query parameter")
-		}
+		literal, _, hasVariable := strings.Cut(pair, "{")
+		literal = uriEscape(literal, true)
+		key, _, hasKey := strings.Cut(literal, "=")
 		key = openapiUnescape(key)
-		ordinary := pair == key+"={"+key+"}" && found[openapiPlace("query", key)] != nil
-		if ordinary || op.taken("query", key) {
-			continue
+		ordinary := pair == key+"={"+key+"}" && r.found[openapiPlace("query", key)] != nil
+		switch {
+		case !hasVariable:
+			fixed = append(fixed, literal)
+		case !hasKey:
+			r.fail("a variable in its path stands for the name of a query parameter")
+		case !ordinary && !op.taken("query", key):
+			op.places[openapiPlace("query", key)] = nil
+			op.queries = append(op.queries, r.readTemplate(pair, "query"))
 		}
-		for _, variable := range template.variables() {
-			place := openapiPlace("path", variable)
-			if a := found[openapiPlace("query", variable)]; a != nil && found[place] == nil {
-				*a = openapiArgument{key: a.key, in: "path", style: "simple", required: a.required, schema: a.schema}
-				found[place] = a
-			}
-		}
-		op.places[openapiPlace("query", key)] = nil
-		op.queries = append(op.queries, template)
 	}
-	op.query = strings.Trim(op.base.RawQuery+"&"+strings.Join(fixed, "&"), "&")
+	op.query = strings.Trim(strings.Join(fixed, "&"), "&")
 	reserve(op.query)
-	return nil
 }
 
 // openapiIsOwnHeader reports whether a header is never an argument. OpenAPI says
@@ -236,7 +202,7 @@ func (r *openapiReader) readParameter(n *openapiNode) (*openapiArgument, error) 
 	source := n
 	for _, media := range n.get("content").all() {
 		var err error
-		source, err = r.mediaType(media)
+		source, err = media.mediaType()
 		if err != nil {
 			return nil, err
 		}
@@ -280,19 +246,16 @@ func openapiExample(n *openapiNode) []byte {
 
 // readStyle reads how a value is written from a Parameter or Encoding Object.
 func (a *openapiArgument) readStyle(n *openapiNode, in string) error {
-	var styles []string
-	switch in {
-	case "path":
-		styles = []string{"simple", "label", "matrix"}
-	case "query":
-		styles = []string{"form", "spaceDelimited", "pipeDelimited", "deepObject"}
-	case "header":
-		styles = []string{"simple"}
-	case "cookie":
-		styles = []string{"form", "cookie"}
-	case "querystring":
+	if in == "querystring" {
 		return nil
-	default:
+	}
+	styles := map[string][]string{ // the first is the default
+		"path":   {"simple", "label", "matrix"},
+		"query":  {"form", "spaceDelimited", "pipeDelimited", "deepObject"},
+		"header": {"simple"},
+		"cookie": {"form", "cookie"},
+	}[in]
+	if styles == nil {
 		return fmt.Errorf("%q is not a location in OpenAPI 3", in)
 	}
 	a.style = cmp.Or(n.get("style").text(), styles[0])
@@ -304,15 +267,8 @@ func (a *openapiArgument) readStyle(n *openapiNode, in string) error {
 	a.reserved = n.get("allowReserved").is("true")
 	a.verbatim = in == "header" || a.style == "cookie"
 
-	switch a.style {
-	case "spaceDelimited":
-		a.separators = []string{" "}
-	case "pipeDelimited":
-		a.separators = []string{"|"}
-	}
-	for _, separator := range n.get(openapiSeparatorsKey).all() {
-		a.separators = append(a.separators, separator.text())
-	}
+	delimiters := map[string]string{"spaceDelimited": " ", "pipeDelimited": "|"}
+	a.separators = delimiters[a.style] + n.get(openapiSeparatorsKey).text()
 	return nil
 }
 

@@ -81,10 +81,9 @@ func (op *openapiOperation) fillPath(values openapiValues) (string, error) {
 	start := 0                  // of that segment
 	climbs := func() bool { return writer != nil && openapiHasDots(path.String()[start:]) }
 
-	for i, part := range op.path {
-		var a *openapiArgument
-		if i%2 == 1 {
-			a = op.places[openapiPlace("path", part)]
+	for _, piece := range op.path {
+		part, a := piece.text, piece.argument
+		if a != nil {
 			part = a.joined(values[a])
 			if a.slashes {
 				part = strings.ReplaceAll(part, "%2F", "/")
@@ -97,7 +96,7 @@ func (op *openapiOperation) fillPath(values openapiValues) (string, error) {
 				return "", refusal(a)
 			}
 		}
-		for j, piece := range strings.Split(part, "/") {
+		for j, text := range strings.Split(part, "/") {
 			if j > 0 {
 				if climbs() {
 					return "", refusal(writer)
@@ -107,7 +106,7 @@ func (op *openapiOperation) fillPath(values openapiValues) (string, error) {
 				writer = nil
 			}
 			writer = cmp.Or(writer, a)
-			path.WriteString(piece)
+			path.WriteString(text)
 		}
 	}
 	if climbs() {
@@ -128,14 +127,16 @@ func (op *openapiOperation) fillQuery(values openapiValues) (string, error) {
 	if op.query != "" {
 		query = append(query, op.query)
 	}
-	for _, template := range op.queries {
-		parts := slices.Clone(template)
+	for _, pieces := range op.queries {
+		parts := make([]string, len(pieces))
 		given := true
-		for i := 1; i < len(parts); i += 2 {
-			a := op.places[openapiPlace("path", parts[i])]
-			plain := openapiArgument{style: "simple", separators: a.separators} // whatever a path would allow
-			parts[i] = plain.joined(values[a])
-			given = given && !jsonAbsent(values[a])
+		for i, piece := range pieces {
+			parts[i] = piece.text
+			if a := piece.argument; a != nil {
+				plain := openapiArgument{style: "simple", separators: a.separators} // whatever a path would allow
+				parts[i] = plain.joined(values[a])
+				given = given && !jsonAbsent(values[a])
+			}
 		}
 		if given {
 			query = append(query, strings.Join(parts, ""))

@@ -126,10 +126,10 @@ func (a *openapiArgument) item(value []byte, depth int) string {
 }
 
 func (a *openapiArgument) separator(depth int) string {
-	if depth >= len(a.separators) || a.separators[depth] == "," {
+	if depth >= len(a.separators) || a.separators[depth] == ',' {
 		return ","
 	}
-	return a.escape(a.separators[depth])
+	return a.escape(a.separators[depth : depth+1])
 }
 
 // nest writes the deepObject style. OpenAPI defines one level; deeper ones

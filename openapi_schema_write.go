@@ -22,15 +22,9 @@ const (
 	openapiSchemaDepth   = 24
 )
 
-// An openapiPurpose says what a schema is written for.
-type openapiPurpose struct {
-	output   bool // it describes a response
-	subtypes bool // objects also offer the properties of their subtypes
-}
-
 type openapiWriter struct {
-	openapiPurpose
-	im     *openapiImport
+	reader *openapiReader
+	output bool // the schema describes a response
 	out    []byte
 	nulls  bool // the value is sent as JSON, so null means something
 	patch  bool // it is a merge patch, where null removes any property
@@ -46,33 +40,38 @@ type openapiWriter struct {
 	names   map[string]bool
 }
 
-// writeSchema returns the schema whose root members write appends, and whether
-// detail was left out of it.
-func (im *openapiImport) writeSchema(purpose openapiPurpose, write func(*openapiWriter)) (text []byte, cut bool, err error) {
+// writeSchema returns the schema whose root members write appends.
+func (r *openapiReader) writeSchema(output bool, write func(*openapiWriter)) []byte {
 	attempt := func(shared bool) *openapiWriter {
 		w := &openapiWriter{
-			openapiPurpose: purpose,
-			im:             im,
-			out:            append(im.buffer[:0], '{'),
-			nulls:          true,
-			shared:         shared,
-			defined:        map[*openapiShape]string{},
-			names:          map[string]bool{},
+			reader:  r,
+			output:  output,
+			out:     append(r.buffer[:0], '{'),
+			nulls:   true,
+			shared:  shared,
+			defined: map[*openapiShape]string{},
+			names:   map[string]bool{},
 		}
 		write(w)
 		w.writeDefs()
-		im.buffer = w.out
-		im.spend(len(w.out))
+		r.buffer = w.out
+		r.spend(len(w.out))
 		return w
 	}
 	w := attempt(false)
 	if w.cut {
 		w = attempt(true)
 	}
-	if len(w.out) > openapiHopelessBytes {
-		return nil, true, fmt.Errorf("its schema is larger than %d bytes even without detail", openapiHopelessBytes)
+	switch {
+	case len(w.out) > openapiHopelessBytes:
+		r.fail("its schema is larger than %d bytes even without detail", openapiHopelessBytes)
+		return nil
+	case w.err != nil:
+		r.err = w.err
+	case w.cut && !output:
+		r.Logger.Warn("openapi: the deepest parts of a large schema are left to the API to check", "operation", r.String())
 	}
-	return schemaForJavaScript(slices.Concat(w.out, []byte("}"))), w.cut, w.err
+	return schemaForJavaScript(slices.Concat(w.out, []byte("}")))
 }
 
 // abandoned reports whether this attempt has failed.
@@ -128,12 +127,12 @@ func (w *openapiWriter) afford(size int) bool {
 	return true
 }
 
-func (w *openapiWriter) size(s *openapiShape) int {
-	size := s.size() + 32*len(s.alternatives())
-	if w.subtypes {
-		size += s.family().size
+// subtypes returns the family of s, if the properties of subtypes are on offer.
+func (w *openapiWriter) subtypes(s *openapiShape) *openapiFamily {
+	if w.output || !w.reader.subtypes {
+		return &openapiNoFamily
 	}
-	return size
+	return s.family()
 }
 
 // schema writes s as the member key.
@@ -201,14 +200,14 @@ func (w *openapiWriter) constraints(s *openapiShape) {
 	switch {
 	case w.defined[s] != "" && nested:
 		w.text("$ref", "#/$defs/"+w.defined[s])
-	case !w.afford(w.size(s)):
+	case !w.afford(s.size() + 32*len(s.alternatives()) + w.subtypes(s).size):
 		w.kind(s, true)
 	case worthSharing || w.closesCycle(s):
 		name := cmp.Or(openapiName(s.name, ""), "schema")
 		for w.names[name] {
 			name = fmt.Sprintf("%s_%d", name, len(w.defs))
 		}
-		w.im.spend(len(s.name))
+		w.reader.spend(len(s.name))
 		w.names[name] = true
 		w.defined[s] = name
 		w.defs = append(w.defs, s)
@@ -280,7 +279,7 @@ func (w *openapiWriter) shape(s *openapiShape) {
 	w.list("prefixItems", s.prefix, (*openapiNode).convert)
 	w.list("anyOf", s.alternatives(), func(branch *openapiNode) *openapiSchema {
 		alternative := s.family().alternative(s, branch)
-		w.im.spend(len(alternative.description))
+		w.reader.spend(len(alternative.description))
 		return alternative
 	})
 	w.path = w.path[:len(w.path)-1]
@@ -288,15 +287,8 @@ func (w *openapiWriter) shape(s *openapiShape) {
 
 // object writes the keywords of s that concern properties.
 func (w *openapiWriter) object(s *openapiShape) {
-	family := &openapiNoFamily
-	if w.subtypes {
-		family = s.family()
-	}
-	properties := s.properties
-	if family.properties != nil {
-		properties = slices.Concat(properties, family.properties)
-	}
-
+	family := w.subtypes(s)
+	properties := append(slices.Clip(s.properties), family.properties...)
 	demanded := make(map[string]bool, len(properties)) // false for one that no value can have
 	if properties != nil {
 		w.open("properties", '{')

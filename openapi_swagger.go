@@ -6,78 +6,65 @@ package mcp
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 )
 
 // openapiSeparatorsKey is a member that only respelled parameters and encodings
-// have. It lists what separates the items of an array, then those of an array
+// have. Its characters separate the items of an array, then those of an array
 // within it, and so on: no style has tabs or nested arrays.
 const openapiSeparatorsKey = "x-swagger-separators"
 
-// respell replaces the operation of e, and folds its path item into it.
-func (im *openapiImport) respell(e *openapiEntry) error {
-	f := im.document.file
-	parameters := f.object("parameters")
+// respell replaces an operation of Swagger, and folds its path item into it.
+func (r *openapiReader) respell() {
+	if r.version >= "3.0" {
+		return
+	}
+	parameters := r.object("parameters")
 	var body *openapiNode
 	var fields []*openapiNode
-	for _, owner := range []*openapiNode{e.node, e.item} {
+	for _, owner := range []*openapiNode{r.node, r.item} {
 		overridden := body != nil
 		for _, n := range owner.get("parameters").all() {
-			n, err := n.resolve()
-			if err != nil {
-				return err
-			}
+			n = r.resolve(n)
 			switch in := n.get("in"); {
 			case in.is("formData"):
-				fields = append(fields, n)
+				fields = append(fields, r.swaggerParameter(n))
 			case !in.is("body"):
-				parameter, err := openapiSwaggerParameter(n)
-				if err != nil {
-					return err
-				}
-				parameters.add(parameter)
+				parameters.add(r.swaggerParameter(n))
 			case body == nil:
 				body = n
 			case !overridden:
-				return errors.New("it has more than one body parameter")
+				r.fail("it has more than one body parameter")
 			}
 		}
 	}
 
-	consumes := im.swaggerList(e, "consumes")
 	var requestBody *openapiNode
 	if fields != nil {
-		var err error
-		requestBody, err = openapiSwaggerForm(fields, body, consumes)
-		if err != nil {
-			return err
-		}
+		requestBody = r.swaggerForm(fields, body)
 	} else if body != nil {
-		content := openapiSwaggerContent(body, consumes)
-		requestBody = f.object("requestBody", content, body.get("description"), body.get("required"))
+		content := r.swaggerContent(body, "consumes")
+		requestBody = r.object("requestBody", content, body.get("description"), body.get("required"))
 	}
 
-	produces := im.swaggerList(e, "produces")
-	responses := f.object("responses")
-	for _, n := range e.node.get("responses").all() {
+	responses := r.object("responses")
+	for _, n := range r.node.get("responses").all() {
 		if response, err := n.resolve(); err == nil { // a call can do without
-			responses.add(f.object(n.key, openapiSwaggerContent(response, produces), response.get("headers")))
+			responses.add(r.object(n.key, r.swaggerContent(response, "produces"), response.get("headers")))
 		}
 	}
 
-	servers := f.object("servers", f.object("0", f.word("url", im.swaggerServer(e))))
-	e.node = f.object("", parameters, requestBody, responses, servers)
-	e.item = nil
-	return nil
+	servers := r.object("servers", r.object("0", r.word("url", r.swaggerServer())))
+	r.node = r.object("", parameters, requestBody, responses, servers)
+	r.item = nil
 }
 
 // swaggerList returns a list that an operation inherits from the document,
 // unless it has its own, even an empty one.
-func (im *openapiImport) swaggerList(e *openapiEntry, key string) (list []string) {
-	for _, n := range cmp.Or(e.node.get(key), im.document.get(key)).all() {
+func (r *openapiReader) swaggerList(key string) (list []string) {
+	for _, n := range cmp.Or(r.node.get(key), r.document.get(key)).all() {
 		list = append(list, strings.TrimSpace(n.text()))
 	}
 	return list
@@ -85,22 +72,22 @@ func (im *openapiImport) swaggerList(e *openapiEntry, key string) (list []string
 
 // swaggerServer joins schemes, host and basePath. What is missing is taken from
 // the document's own URL.
-func (im *openapiImport) swaggerServer(e *openapiEntry) string {
-	basePath := "/" + strings.TrimLeft(im.document.get("basePath").text(), "/")
-	host := cmp.Or(im.document.get("host").text(), im.source.Host)
+func (r *openapiReader) swaggerServer() string {
+	basePath := "/" + strings.TrimLeft(r.document.get("basePath").text(), "/")
+	host := cmp.Or(r.document.get("host").text(), r.source.Host)
 	if host == "" {
 		return basePath
 	}
 
 	// The scheme by which this very host gave the document is known to work.
 	// Otherwise prefer the safe one.
-	schemes := im.swaggerList(e, "schemes")
+	schemes := r.swaggerList("schemes")
 	scheme := "https"
-	fetched := im.source.Host != ""
-	sourceWorks := host == im.source.Host && slices.Contains(schemes, im.source.Scheme)
+	fetched := r.source.Host != ""
+	sourceWorks := host == r.source.Host && slices.Contains(schemes, r.source.Scheme)
 	switch {
 	case fetched && (schemes == nil || sourceWorks):
-		scheme = im.source.Scheme
+		scheme = r.source.Scheme
 	case slices.Contains(schemes, "https"):
 	case slices.Contains(schemes, "http"):
 		scheme = "http"
@@ -110,92 +97,82 @@ func (im *openapiImport) swaggerServer(e *openapiEntry) string {
 	return scheme + "://" + host + basePath
 }
 
-// openapiSwaggerParameter respells a parameter other than the body. The result
-// also serves as the Encoding Object of a form field.
-func openapiSwaggerParameter(n *openapiNode) (*openapiNode, error) {
-	f := n.file
+// swaggerParameter respells a parameter other than the body. The result also
+// serves as the Encoding Object of a form field.
+func (r *openapiReader) swaggerParameter(n *openapiNode) *openapiNode {
 	// The keywords of a schema are on the parameter itself, but some generators
 	// write it as OpenAPI 3 does.
-	parameter := f.object(n.get("name").text(), cmp.Or(n.get("schema"), n).as("schema"), n.get("x-example").as("example"))
+	parameter := r.object(n.get("name").text(), cmp.Or(n.get("schema"), n).as("schema"), n.get("x-example").as("example"))
 	for _, key := range []string{"name", "in", "description", "required", "deprecated", "x-ms-skip-url-encoding", "x-multi-segment"} {
 		parameter.add(n.get(key))
 	}
 
-	separators := f.object(openapiSeparatorsKey)
+	formats := map[string]byte{"": ',', "csv": ',', "multi": ',', "ssv": ' ', "tsv": '\t', "pipes": '|'}
+	var separators []byte
 	for array := n; array.get("type").is("array"); array = array.get("items") {
-		switch format := array.get("collectionFormat").text(); format {
-		case "", "csv", "multi":
-			separators.add(f.word("", ","))
-		case "ssv":
-			separators.add(f.word("", " "))
-		case "tsv":
-			separators.add(f.word("", "\t"))
-		case "pipes":
-			separators.add(f.word("", "|"))
-		default:
-			return nil, fmt.Errorf("parameter %q: %q is not a collectionFormat", parameter.key, format)
+		format := array.get("collectionFormat").text()
+		if formats[format] == 0 {
+			r.fail("parameter %q: %q is not a collectionFormat", parameter.key, format)
 		}
+		separators = append(separators, formats[format])
 	}
 	// A file cannot be joined to another, so each is a part of its own.
-	if n.get("type").is("array") && !openapiIsFile(n.convert()) {
-		parameter.add(separators)
-		parameter.add(f.word("explode", fmt.Sprint(n.get("collectionFormat").is("multi"))))
+	if separators != nil && !openapiIsFile(n.convert()) {
+		parameter.add(r.word(openapiSeparatorsKey, string(separators)))
+		parameter.add(r.word("explode", fmt.Sprint(n.get("collectionFormat").is("multi"))))
 	}
-	return parameter, nil
+	return parameter
 }
 
-// openapiSwaggerForm makes a request body of formData parameters. Swagger
+// swaggerForm makes a request body of respelled formData parameters. Swagger
 // forbids a body parameter beside them, but swaggo writes one for the fields of
 // a struct that is filled from the same form.
-func openapiSwaggerForm(fields []*openapiNode, body *openapiNode, consumes []string) (*openapiNode, error) {
-	f := fields[0].file
-	properties := f.object("properties")
-	required := f.object("required")
-	encodings := f.object("encoding")
+func (r *openapiReader) swaggerForm(fields []*openapiNode, body *openapiNode) *openapiNode {
+	properties := r.object("properties")
+	required := r.object("required")
+	encodings := r.object("encoding")
 	hasFile := false
-	for _, n := range fields {
-		field, err := openapiSwaggerParameter(n)
-		if err != nil {
-			return nil, err
-		}
+	for _, field := range fields {
 		if properties.get(field.key) != nil {
 			continue // the path item's, which the operation overrides
 		}
 		properties.add(field.get("schema").as(field.key))
 		encodings.add(field)
-		if n.get("required").is("true") {
-			required.add(f.word("", field.key))
+		if field.get("required").is("true") {
+			required.add(field.get("name"))
 		}
 		hasFile = hasFile || openapiIsFile(field.get("schema").convert())
 	}
 
-	offers := func(media string) bool {
-		return slices.ContainsFunc(consumes, func(offered string) bool { return openapiMediaType(offered) == media })
+	offered := map[string]bool{}
+	for _, contentType := range r.swaggerList("consumes") {
+		offered[openapiMediaType(contentType)] = true
 	}
 	media := openapiForm
-	if hasFile || (offers(openapiMultipart) && !offers(openapiForm)) {
+	if hasFile || (offered[openapiMultipart] && !offered[openapiForm]) {
 		media = openapiMultipart
 	}
-	schema := f.object("schema", f.object("allOf", body.get("schema")), f.word("type", "object"), properties, required)
+	schema := r.object("schema", r.object("allOf", body.get("schema")), r.word("type", "object"), properties, required)
 	mandatory := len(required.children) > 0 || body.get("required").is("true")
-	content := f.object("content", f.object(media, schema, encodings))
-	return f.object("requestBody", content, f.word("required", fmt.Sprint(mandatory))), nil
+	content := r.object("content", r.object(media, schema, encodings))
+	return r.object("requestBody", content, r.word("required", fmt.Sprint(mandatory)))
 }
 
-// openapiSwaggerContent offers the schema of a body or a response in each of
-// the media types, or else as JSON or as a file.
-func openapiSwaggerContent(n *openapiNode, types []string) *openapiNode {
+// swaggerContent offers the schema of a body or a response in each media type
+// of the list with the key, or else as JSON or as a file.
+func (r *openapiReader) swaggerContent(n *openapiNode, key string) *openapiNode {
 	schema := n.get("schema")
+	types := r.swaggerList(key)
 	switch {
 	case types != nil:
 	case schema.convert().binary():
 		types = []string{openapiBytes}
-	case schema != nil || n.get("in") != nil:
+	case schema != nil || key == "consumes":
 		types = []string{"application/json"}
 	}
-	content := n.file.object("content")
+	content := r.object("content")
 	for _, media := range types {
-		content.add(n.file.object(media, schema))
+		content.add(r.object(media, schema))
 	}
 	return content
 }
