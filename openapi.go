@@ -185,7 +185,6 @@ func (im *openapiImport) server(document []byte) (_ *Server, err error) {
 	if err := im.applyRoutes(entries); err != nil {
 		return nil, err
 	}
-	openapiNameEntries(entries)
 	entries = slices.DeleteFunc(entries, func(e *openapiEntry) bool { return e.route.Exclude })
 	openapiDescribeEntries(entries)
 
@@ -256,6 +255,8 @@ func (im *openapiImport) configure() (err error) {
 		return errors.New("OpenAPIOptions.DocumentURL is not a URL")
 	}
 
+	// Note where credentials go, so that no argument goes there.
+	im.keys = map[string]bool{}
 	header := http.Header{}
 	for name, values := range im.Header {
 		if !isToken(name) || strings.ContainsFunc(strings.Join(values, ""), openapiIsControl) {
@@ -263,19 +264,15 @@ func (im *openapiImport) configure() (err error) {
 		}
 		for _, value := range values {
 			header.Add(name, value)
+			im.keys[openapiPlace("header", name)] = true
 		}
 	}
 	im.Header = header
-
-	// Note where credentials go, so that no argument goes there. Prepare may
-	// fill any place that a security scheme names.
-	im.keys = map[string]bool{}
-	for name := range header {
-		im.keys[openapiPlace("header", name)] = true
-	}
 	for _, cookie := range (&http.Request{Header: header}).Cookies() {
 		im.keys[openapiPlace("cookie", cookie.Name)] = true
 	}
+
+	// Prepare may fill any place that a security scheme names.
 	schemes := cmp.Or(im.document.get("components").get("securitySchemes"), im.document.get("securityDefinitions"))
 	for _, scheme := range schemes.all() {
 		scheme, _ = scheme.resolve()
@@ -331,7 +328,7 @@ func (im *openapiImport) entries() (entries []*openapiEntry) {
 	return entries
 }
 
-// applyRoutes gives each entry the first rule that matches it.
+// applyRoutes gives each entry the first rule that matches it, and then its name.
 func (im *openapiImport) applyRoutes(entries []*openapiEntry) error {
 	matched := map[*openapiEntry]bool{}
 	named := map[string]*openapiEntry{}
@@ -359,6 +356,7 @@ func (im *openapiImport) applyRoutes(entries []*openapiEntry) error {
 			im.Logger.Warn("openapi: route applies to no operation", "path", route.Path, "method", route.Method)
 		}
 	}
+	openapiNameEntries(entries, named)
 	return nil
 }
 
@@ -380,31 +378,23 @@ func (r OpenAPIRoute) compile(entries []*openapiEntry) (*regexp.Regexp, error) {
 	return regexp.Compile(r.Path)
 }
 
-// openapiNameEntries gives each entry its name. Operations that would share a
-// name all get a hash, so that no order or exclusion moves a name among them.
-// One of additionalOperations gives way to the others.
-func openapiNameEntries(entries []*openapiEntry) {
+// openapiNameEntries gives each entry its name, of which routes have given some.
+// Operations that would share a name all get a hash, so that no order or
+// exclusion moves a name among them. One of additionalOperations gives way to
+// the others.
+func openapiNameEntries(entries []*openapiEntry, given map[string]*openapiEntry) {
 	uses := map[string]int{}
-	additionalUses := map[string]int{}
-	given := map[string]bool{}
+	regularUses := map[string]int{}
 	for _, e := range entries {
 		e.name = cmp.Or(openapiName(e.node.get("operationId").text(), ""), openapiName(strings.ToLower(e.method)+" "+e.path, ""))
+		uses[e.name]++
 		if e.node == nil || openapiIsMethod(e.method) {
-			uses[e.name]++
-		} else {
-			additionalUses[e.name]++
-		}
-		if e.route.Name != "" && !e.route.Exclude {
-			given[e.route.Name] = true
+			regularUses[e.name]++
 		}
 	}
 	for _, e := range entries {
-		count := uses[e.name]
-		if !openapiIsMethod(e.method) {
-			count += additionalUses[e.name]
-		}
-		e.twin = count > 1
-		if e.twin || given[e.name] {
+		e.twin = regularUses[e.name] > 1 || (uses[e.name] > 1 && !openapiIsMethod(e.method))
+		if e.twin || given[e.name] != nil {
 			e.name = openapiHashed(e.name, e.String())
 		}
 		e.name = cmp.Or(e.route.Name, e.name)

@@ -34,7 +34,6 @@ type openapiBody struct {
 	encoding    openapiEncoding
 	contentType string
 	required    bool
-	whole       *openapiArgument            // nil if the fields are the arguments
 	fields      map[string]*openapiArgument // by key, including those that are not arguments
 	open        bool                        // arguments that are not declared are fields too
 	listed      bool                        // it is one step of a JSON Patch, which is a list
@@ -181,9 +180,11 @@ func (r *openapiReader) readBody() {
 	s.description = cmp.Or(strings.TrimSpace(n.get("description").text()), s.description)
 	body := &openapiBody{encoding: chosen.encoding, contentType: chosen.contentType, required: n.get("required").is("true")}
 	r.op.body = body
+	whole := &openapiArgument{key: "body", in: "body", required: body.required, schema: &s}
 	if body.encoding == openapiAsGiven {
-		r.declareWhole(openapiWrittenOut(&s, body.contentType))
-		body.whole.binary = !openapiIsText(body.contentType)
+		whole.schema = openapiWrittenOut(&s, body.contentType)
+		whole.binary = !openapiIsText(body.contentType)
+		r.declare(whole)
 		return
 	}
 
@@ -198,18 +199,12 @@ func (r *openapiReader) readBody() {
 		if isForm && s.types == nil {
 			s = *n.file.merge(&s, openapiOfType("object", ""))
 		}
-		r.declareWhole(&s)
+		r.declare(whole)
 	} else if !s.extra.is("false") {
 		r.extra = s.extra
 		body.open = s.extra != nil || r.route.OpenBody
 	}
 	r.err = cmp.Or(r.err, r.readFields(body, &s, chosen.node.get("encoding"), flat))
-}
-
-func (r *openapiReader) declareWhole(s *openapiSchema) {
-	body := r.op.body
-	body.whole = &openapiArgument{key: "body", in: "body", required: body.required, schema: s}
-	r.declare(body.whole)
 }
 
 // fitPatch settles a JSON Patch, which is a list of steps, whose schema s is not

@@ -93,21 +93,22 @@ func (x *openapiExchange) result() (result *ToolResult, notes string) {
 	body, err := x.readBody(x.MaxResponseBytes, stream)
 	tooLarge := len(body) > x.MaxResponseBytes
 	endless := openapiIsLines(contentType) || openapiMediaType(contentType) == "text/event-stream"
-	var cut string
+	var cut, fault string
 	switch {
 	case tooLarge && stream && endless:
 		body = body[:x.MaxResponseBytes]
 		cut = fmt.Sprintf("The stream was left after %d bytes (OpenAPIOptions.MaxResponseBytes). There may be more.", len(body))
 	case tooLarge:
-		return x.failure(fmt.Sprintf("%s\n\nThe request was accepted, but the response is larger than %d bytes (OpenAPIOptions.MaxResponseBytes).",
-			status, x.MaxResponseBytes)), others
+		fault = fmt.Sprintf("the response is larger than %d bytes (OpenAPIOptions.MaxResponseBytes).", x.MaxResponseBytes)
 	case err == errOpenAPIStillOpen && stream:
 		cut = fmt.Sprintf("The stream was still open after %v (OpenAPIOptions.StreamTimeout). There may be more.", x.StreamTimeout)
 	case err == errOpenAPIStillOpen:
-		return x.failure(fmt.Sprintf("%s\n\nThe request was accepted, but the response stalled for %v (OpenAPIOptions.StreamTimeout).",
-			status, x.StreamTimeout)), others
+		fault = fmt.Sprintf("the response stalled for %v (OpenAPIOptions.StreamTimeout).", x.StreamTimeout)
 	case err != nil:
-		return x.failure(fmt.Sprintf("%s\n\nThe request was accepted, but reading the response failed: %v", status, err)), others
+		fault = "reading the response failed: " + err.Error()
+	}
+	if fault != "" {
+		return x.failure(status + "\n\nThe request was accepted, but " + fault), others
 	}
 
 	if cut != "" && openapiIsText(contentType) {

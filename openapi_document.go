@@ -9,12 +9,14 @@ package mcp
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"net/url"
 	"path"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -233,19 +235,15 @@ func (n *openapiNode) text() string {
 // resolve follows references. Members beside a $ref replace those of its target.
 func (n *openapiNode) resolve() (*openapiNode, error) {
 	for range 32 {
-		target, err := n.get("$ref").target()
+		ref := n.get("$ref")
+		target, err := ref.target()
 		if target == nil {
 			return n, err
 		}
 		if len(n.all()) > 1 {
 			merged := target.file.object(target.key)
-			for _, child := range n.all() {
-				if child.key != "$ref" {
-					merged.add(child)
-				}
-			}
-			for _, child := range target.all() {
-				if child.key == "$ref" || n.get(child.key) == nil {
+			for _, child := range slices.Concat(n.all(), target.all()) {
+				if child != ref && merged.get(child.key) == nil {
 					merged.add(child)
 				}
 			}
@@ -333,11 +331,9 @@ func (f *openapiFile) identify(n *openapiNode, base *url.URL) {
 		f.spend(len(uri))
 		f.identified[uri] = n
 	}
-	for _, keyword := range []string{"$self", "$id"} {
-		id, _, _ := strings.Cut(n.get(keyword).text(), "#")
-		if id == "" {
-			continue
-		}
+	// A schema has $id, and the root of a document has $self.
+	id, _, _ := strings.Cut(cmp.Or(n.get("$id"), n.get("$self")).text(), "#")
+	if id != "" {
 		if uri, err := base.Parse(id); err == nil {
 			base = uri
 			record("")

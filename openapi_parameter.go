@@ -139,6 +139,7 @@ func (r *openapiReader) readVariable(key, in string) *openapiArgument {
 		a.slashes = a.slashes || greedy
 	case a.in == "query":
 		*a = openapiArgument{key: key, in: "path", style: "simple", required: a.required, schema: a.schema}
+		r.found[openapiPlace("path", key)] = a
 	}
 	a.required = a.required || in == "path"
 	r.variables[key] = a

@@ -35,26 +35,18 @@ func (op *openapiOperation) request(ctx context.Context, arguments []byte) (*htt
 		}
 	}
 
-	target := *op.base
-	escaped, err := op.fillPath(values)
-	if err != nil {
-		return nil, err
-	}
-	target.RawPath = strings.TrimSuffix(op.base.EscapedPath(), "/") + escaped
-	target.Path = openapiUnescape(target.RawPath)
-	target.RawQuery, err = op.fillQuery(values)
-	if err != nil {
-		return nil, err
-	}
-	header, err := op.fillHeader(values)
-	if err != nil {
-		return nil, err
-	}
-	body, contentType, err := op.fillBody(arguments, values)
-	if err != nil {
+	escaped, pathErr := op.fillPath(values)
+	query, queryErr := op.fillQuery(values)
+	header, headerErr := op.fillHeader(values)
+	body, contentType, bodyErr := op.fillBody(arguments, values)
+	if err := cmp.Or(pathErr, queryErr, headerErr, bodyErr); err != nil {
 		return nil, err
 	}
 
+	target := *op.base
+	target.RawPath = strings.TrimSuffix(op.base.EscapedPath(), "/") + escaped
+	target.Path = openapiUnescape(target.RawPath)
+	target.RawQuery = query
 	if contentType != "" && (header["Content-Type"] == nil || op.body.encoding == openapiAsMultipart) {
 		header.Set("Content-Type", contentType)
 	}
@@ -222,8 +214,9 @@ func (op *openapiOperation) fillBody(arguments []byte, values openapiValues) (da
 	if body == nil {
 		return nil, "", nil
 	}
-	value := values[body.whole]
-	if body.whole == nil {
+	whole := op.places[openapiPlace("body", "body")] // nil if the fields are the arguments
+	value := values[whole]
+	if whole == nil {
 		value, err = op.gather(arguments, values)
 	}
 	if value == nil {
@@ -254,7 +247,7 @@ func (op *openapiOperation) fillBody(arguments []byte, values openapiValues) (da
 	case openapiAsMultipart:
 		return op.multipart(value, values)
 	case openapiAsGiven:
-		data, err = body.whole.content(value)
+		data, err = whole.content(value)
 	}
 	return data, body.contentType, err
 }

@@ -442,7 +442,7 @@ func (f *openapiFile) merge(parts ...*openapiSchema) *openapiSchema {
 	}
 	s.openapiShape = shapes[0]
 	if len(shapes) > 1 {
-		s.openapiShape = f.mergeShapes(shapes)
+		s.openapiShape = f.mergeShapes(shapes, types)
 	}
 	return s
 }
@@ -472,8 +472,8 @@ func (s *openapiShape) addsNothingTo(types []string) bool {
 	return plain && (s.types == nil || slices.Equal(s.types, types))
 }
 
-func (f *openapiFile) mergeShapes(shapes []*openapiShape) *openapiShape {
-	merged := &openapiShape{}
+func (f *openapiFile) mergeShapes(shapes []*openapiShape, types []string) *openapiShape {
+	merged := &openapiShape{types: types}
 	var properties []*openapiNode
 	for _, part := range shapes {
 		f.spend(part.size())
@@ -485,9 +485,6 @@ func (f *openapiFile) mergeShapes(shapes []*openapiShape) *openapiShape {
 		merged.items = cmp.Or(part.items, merged.items)
 		merged.extra = cmp.Or(part.extra, merged.extra)
 		merged.discriminator = cmp.Or(part.discriminator, merged.discriminator)
-		if part.types != nil {
-			merged.types = part.types
-		}
 		if part.prefix != nil {
 			merged.prefix = part.prefix
 		}

@@ -46,24 +46,13 @@ func (s *openapiShape) family() *openapiFamily {
 
 	// Swagger 2.0 has the name in place of the object.
 	family.discriminator = cmp.Or(s.discriminator.get("propertyName"), s.discriminator).text()
-	if s.origin == nil {
-		return family
+	switch {
+	case s.origin == nil:
+	case family.alternatives != nil:
+		family.readMapping(s.discriminator)
+	case s.union == nil:
+		family.readSubtypes(s)
 	}
-	heirs := s.origin.file.heirsOf(s.origin)
-	declares := s.origin.get("discriminator") != nil
-	if !declares && heirs == nil && family.alternatives == nil {
-		return family // a subtype, with none of its own
-	}
-	mapped := family.readMapping(s.discriminator)
-	if s.union != nil {
-		return family
-	}
-	// A mapping lists the subtypes of the schema that has it. An heir's would
-	// include its siblings.
-	if !declares {
-		mapped = nil
-	}
-	family.readSubtypes(s, slices.Concat(mapped, heirs))
 	return family
 }
 
@@ -141,10 +130,17 @@ func (family *openapiFamily) tagOf(n *openapiNode) string {
 	return tag
 }
 
-// readSubtypes gathers the properties that the schemas in queue and their heirs
-// have and parent lacks.
-func (family *openapiFamily) readSubtypes(parent *openapiShape, queue []*openapiNode) {
+// readSubtypes gathers the properties that parent lacks and its subtypes, at any
+// depth, have.
+func (family *openapiFamily) readSubtypes(parent *openapiShape) {
 	f := parent.origin.file
+	queue := slices.Clone(f.heirsOf(parent.origin))
+	if parent.origin.get("discriminator") != nil {
+		queue = append(family.readMapping(parent.discriminator), queue...)
+	} else if queue != nil {
+		family.readMapping(parent.discriminator) // for its tags: as an heir's it includes the siblings
+	}
+
 	f.spend(parent.size())
 	inherited := map[string]bool{}
 	for _, p := range parent.properties {
