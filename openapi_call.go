@@ -146,24 +146,13 @@ func (x *openapiExchange) readBody(limit int, stream bool) ([]byte, error) {
 	defer timer.Stop()
 	var source io.Reader = x.response.Body
 	if !stream {
-		source = io.TeeReader(source, openapiRenewer{timer, x.StreamTimeout})
+		source = movingBody{source, func() { timer.Reset(x.StreamTimeout) }}
 	}
 	body, err := openapiReadAll(source, limit)
 	if err != nil && context.Cause(x.plain.Context()) == errOpenAPIStillOpen {
 		err = errOpenAPIStillOpen
 	}
 	return body, err
-}
-
-// An openapiRenewer puts its timer back whenever it is written to.
-type openapiRenewer struct {
-	timer *time.Timer
-	wait  time.Duration
-}
-
-func (r openapiRenewer) Write(p []byte) (int, error) {
-	r.timer.Reset(r.wait)
-	return len(p), nil
 }
 
 // passesOn reports whether a caller gets a response header other than Location
