@@ -6,11 +6,10 @@ package mcp
 //
 //	openapi_document      the document as a tree, and its references
 //	openapi_swagger       a Swagger 2.0 operation, respelled as OpenAPI 3
-//	openapi_operation     one operation, as a tool
-//	openapi_parameter     its path and parameters
+//	openapi_operation     one operation with its path and parameters, as a tool
 //	openapi_body          its body
 //	openapi_schema*       its schemas
-//	openapi_request*      a call's arguments, as an HTTP request
+//	openapi_request       a call's arguments, as an HTTP request
 //	openapi_call          the response, as a result
 
 import (

@@ -346,3 +346,39 @@ func (w *openapiWriter) list(key string, nodes []*openapiNode, convert func(*ope
 	}
 	w.close(']')
 }
+
+// explain returns the schema of a property, with the tags if it is the
+// discriminator.
+func (family *openapiFamily) explain(key string, s *openapiSchema) *openapiSchema {
+	if key != family.discriminator || family.subtypes == nil || s.keyword("enum") != nil {
+		return s
+	}
+	return s.noted("the subtypes are " + strings.Join(family.subtypes, ", "))
+}
+
+// alternative returns the schema of one alternative of parent, with its tag.
+func (family *openapiFamily) alternative(parent *openapiShape, branch *openapiNode) *openapiSchema {
+	s := branch.convert()
+	if family.discriminator != "" {
+		if component, _ := branch.get("$ref").target(); component != nil {
+			s = s.noted(fmt.Sprintf("when %s is %s", family.discriminator, family.tagOf(component)))
+		}
+	}
+	// An alternative that forbids other properties would forbid its parent's.
+	if len(parent.properties) > 0 && s.extra.is("false") {
+		s.family() // which the copy shares, since only s can be found among its alternatives
+		opened, shape := *s, *s.openapiShape
+		shape.extra = nil
+		shape.name = ""
+		opened.openapiShape = &shape
+		return &opened
+	}
+	return s
+}
+
+// noted returns s with a remark at the end of its description.
+func (s *openapiSchema) noted(remark string) *openapiSchema {
+	noted := *s
+	noted.description = strings.TrimSpace(cmp.Or(s.description, s.title) + " (" + remark + ")")
+	return &noted
+}
