@@ -363,16 +363,18 @@ func (r *openapiReader) readParameters() {
 	}
 	path, query := openapiSplitPath(r.path)
 	r.readQuery(query)
-	r.op.path = r.readTemplate(path, "path")
 
 	// Only Google's APIs have this parameter. In them, a variable straight after
 	// the version is the name of a resource, such as projects/a/topics/b.
 	google := r.found[openapiPlace("query", "$.xgafv")] != nil
-	start := r.op.path[0].text
+	start, rest, _ := strings.Cut(path, "{")
+	first, _, _ := strings.Cut(rest, "}")
+	name, _ := openapiGreedy(first)
 	isVersion := strings.HasPrefix(start, "/v") && strings.Count(start, "/") == 2 && strings.HasSuffix(start, "/")
-	if google && isVersion && len(r.op.path) > 1 {
-		r.op.path[1].argument.slashes = true
+	if a := r.found[openapiPlace("path", name)]; a != nil && google && isVersion {
+		a.slashes = true
 	}
+	r.op.path = r.readTemplate(path, "path")
 
 	// A variable may have an argument that is not listed.
 	for _, piece := range slices.Concat(r.op.path, slices.Concat(r.op.queries...)) {
@@ -394,8 +396,7 @@ func (r *openapiReader) readParameters() {
 	}
 }
 
-// readTemplate splits text, which is in the path or in its query, at its
-// variables. The first piece is text.
+// readTemplate splits text, which is in the path or in its query, at its variables.
 func (r *openapiReader) readTemplate(text, in string) (pieces []openapiPiece) {
 	for {
 		literal, rest, found := strings.Cut(text, "{")
@@ -416,6 +417,9 @@ func (r *openapiReader) readTemplate(text, in string) (pieces []openapiPiece) {
 func (r *openapiReader) readVariable(key, in string) *openapiArgument {
 	name, greedy := openapiGreedy(key)
 	described := r.found[openapiPlace("path", name)]
+	if described != nil && in == "path" {
+		described.required = true
+	}
 	if described != nil && r.version < "3.0" {
 		key = name // in OpenAPI 3 the argument takes its name from the whole variable
 		described.slashes = described.slashes || greedy
@@ -430,11 +434,10 @@ func (r *openapiReader) readVariable(key, in string) *openapiArgument {
 		}
 		a.key = key
 		a.slashes = a.slashes || greedy
-	case a.in == "query":
+	case a.in == "query": // it becomes a path argument, since it fills a template
 		*a = openapiArgument{key: key, in: "path", style: "simple", required: a.required, schema: a.schema}
 		r.found[openapiPlace("path", key)] = a
 	}
-	a.required = a.required || in == "path"
 	r.variables[key] = a
 	return a
 }
@@ -540,16 +543,19 @@ func openapiExample(n *openapiNode) []byte {
 
 // readStyle reads how a value is written from a Parameter or Encoding Object.
 func (a *openapiArgument) readStyle(n *openapiNode, in string) error {
-	if in == "querystring" {
+	var styles []string
+	switch in {
+	case "path":
+		styles = []string{"simple", "label", "matrix"}
+	case "query":
+		styles = []string{"form", "spaceDelimited", "pipeDelimited", "deepObject"}
+	case "header":
+		styles = []string{"simple"}
+	case "cookie":
+		styles = []string{"form", "cookie"}
+	case "querystring":
 		return nil
-	}
-	styles := map[string][]string{ // the first is the default
-		"path":   {"simple", "label", "matrix"},
-		"query":  {"form", "spaceDelimited", "pipeDelimited", "deepObject"},
-		"header": {"simple"},
-		"cookie": {"form", "cookie"},
-	}[in]
-	if styles == nil {
+	default:
 		return fmt.Errorf("%q is not a location in OpenAPI 3", in)
 	}
 	a.style = cmp.Or(n.get("style").text(), styles[0])

@@ -45,14 +45,15 @@ func (r *openapiReader) respell() {
 	if fields != nil {
 		requestBody = r.swaggerForm(fields, body)
 	} else if body != nil {
-		content := r.swaggerContent(body, "consumes")
+		content := r.swaggerContent(body, r.swaggerList("consumes"))
 		requestBody = r.object("requestBody", content, body.get("description"), body.get("required"))
 	}
 
+	produces := r.swaggerList("produces")
 	responses := r.object("responses")
 	for _, n := range r.node.get("responses").all() {
 		if response, err := n.resolve(); err == nil { // a call can do without
-			responses.add(r.object(n.key, r.swaggerContent(response, "produces"), response.get("headers")))
+			responses.add(r.object(n.key, r.swaggerContent(response, produces), response.get("headers")))
 		}
 	}
 
@@ -158,16 +159,15 @@ func (r *openapiReader) swaggerForm(fields []*openapiNode, body *openapiNode) *o
 	return r.object("requestBody", content, r.word("required", fmt.Sprint(mandatory)))
 }
 
-// swaggerContent offers the schema of a body or a response in each media type
-// of the list with the key, or else as JSON or as a file.
-func (r *openapiReader) swaggerContent(n *openapiNode, key string) *openapiNode {
+// swaggerContent offers the schema of a body or a response in each of the
+// media types, or else as JSON or as a file.
+func (r *openapiReader) swaggerContent(n *openapiNode, types []string) *openapiNode {
 	schema := n.get("schema")
-	types := r.swaggerList(key)
 	switch {
 	case types != nil:
 	case schema.convert().binary():
 		types = []string{openapiBytes}
-	case schema != nil || key == "consumes":
+	case schema != nil || n.get("in") != nil:
 		types = []string{"application/json"}
 	}
 	content := r.object("content")
