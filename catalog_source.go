@@ -245,22 +245,15 @@ func (s *Server) find(ctx context.Context, kind Kind, target string) (_ *entry, 
 	return e, nil
 }
 
-// unlisted finds nothing behind a guard, which can judge only what is listed.
+// unlisted asks the sources for a target that resolve does not know. It finds
+// nothing behind a guard, which can judge only what is listed.
 func (s *Server) unlisted(kind Kind, target string, alone bool) *entry {
 	if s.opts.Guard != nil {
 		return nil
 	}
-	return s.catalog.unlisted(kind, target, alone)
-}
-
-// unlisted asks the sources for a target that resolve does not know.
-func (c *catalog) unlisted(kind Kind, key string, alone bool) *entry {
-	c.mu.RLock()
-	sources := c.sources
-	alone = alone && c.owned == 0 && len(sources) == 1
-	c.mu.RUnlock()
-	for _, src := range sources {
-		if e := src.unlisted(kind, key, alone); e != nil {
+	alone = alone && s.catalog.loneSource() != nil
+	for _, src := range s.catalog.sourceList() {
+		if e := src.unlisted(kind, target, alone); e != nil {
 			return e
 		}
 	}

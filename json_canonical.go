@@ -15,119 +15,73 @@ import (
 // jsonAppendCanonical appends a checked value with no space, its keys in order,
 // only the last of a repeated key, and every string spelt in one way.
 func jsonAppendCanonical(dst, value []byte) []byte {
+	var c canonicalWriter
+	if c.index(value) != nil {
+		return append(dst, value...) // it is too large to be any call's arguments
+	}
+
 	// Escapes for HTML are what can make the result longer.
 	size := len(value)
-	for _, c := range []byte("<>&") {
-		size += bytes.Count(value, []byte{c}) * len(`u003c`)
+	for _, b := range []byte("<>&") {
+		size += bytes.Count(value, []byte{b}) * len(`u003c`)
 	}
-	c := canonicalWriter{src: value, out: slices.Grow(dst, size+1)}
-	c.indexContainers()
+	c.out = slices.Grow(dst, size+1)
 	c.write(0)
 	return c.out
 }
 
 type canonicalWriter struct {
-	src, out []byte
-	// containers has every object and array, by start. It lets an object step
-	// over its members without scanning them again at each level.
-	containers []jsonSpan
-
-	// Two stacks, with the members of the objects that are being written.
-	members []canonicalMember
-	keys    []byte
+	schemaTape
+	out     []byte
+	members []canonicalMember // a stack, of the objects that are being written
 }
-
-// A jsonSpan is a range of offsets, kept small since there may be millions.
-type jsonSpan struct{ start, end uint32 }
 
 type canonicalMember struct {
-	key   jsonSpan // in keys
-	value uint32   // in src
+	key   []byte
+	value int
 }
 
-func (c *canonicalWriter) indexContainers() {
-	c.containers = make([]jsonSpan, 0, bytes.Count(c.src, []byte("{"))+bytes.Count(c.src, []byte("[")))
-	var open []int
-	for i := 0; i < len(c.src); i++ {
-		switch c.src[i] {
-		case '"':
-			i = jsonSkip(c.src, i) - 1
-		case '{', '[':
-			open = append(open, len(c.containers))
-			c.containers = append(c.containers, jsonSpan{start: uint32(i)})
-		case '}', ']':
-			c.containers[open[len(open)-1]].end = uint32(i + 1)
-			open = open[:len(open)-1]
-		}
-	}
-}
-
-// end returns the offset after the value that starts at i.
-func (c *canonicalWriter) end(i int) int {
-	if c.src[i] != '{' && c.src[i] != '[' {
-		return jsonSkip(c.src, i)
-	}
-	at, _ := slices.BinarySearchFunc(c.containers, uint32(i), func(s jsonSpan, start uint32) int {
-		return cmp.Compare(s.start, start)
-	})
-	return int(c.containers[at].end)
-}
-
-// next returns the offset of what follows the comma, colon or bracket after i.
-func (c *canonicalWriter) next(i int) int { return jsonSpace(c.src, jsonSpace(c.src, i)+1) }
-
-func (c *canonicalWriter) write(start int) {
-	end := c.end(start)
-	switch c.src[start] {
-	case '{':
-		c.writeObject(start, end)
-	case '[':
+func (c *canonicalWriter) write(i int) {
+	switch c.kind(i) {
+	case schemaObject:
+		c.writeObject(i)
+	case schemaArray:
 		c.out = append(c.out, '[')
-		for i := c.next(start); i < end-1; i = c.next(c.end(i)) {
+		for v := range c.children(i) {
 			c.out = jsonAppendComma(c.out)
-			c.write(i)
+			c.write(v)
 		}
 		c.out = append(c.out, ']')
-	case '"':
-		c.writeText(jsonText(c.src[start:end]))
+	case schemaString:
+		c.writeText(c.text(i))
 	default:
-		c.out = append(c.out, c.src[start:end]...)
+		c.out = append(c.out, c.raw(i)...)
 	}
 }
 
-func (c *canonicalWriter) writeObject(start, end int) {
-	count := 0
-	for i := c.next(start); i < end-1; i = c.next(c.end(c.next(c.end(i)))) {
-		count++
-	}
-	firstMember, firstKey := len(c.members), len(c.keys)
-	c.members = slices.Grow(c.members, count)
-	for i := c.next(start); i < end-1; {
-		from := len(c.keys)
-		c.keys = append(c.keys, jsonText(c.src[i:c.end(i)])...)
-		value := c.next(c.end(i))
-		c.members = append(c.members, canonicalMember{jsonSpan{uint32(from), uint32(len(c.keys))}, uint32(value)})
-		i = c.next(c.end(value))
+func (c *canonicalWriter) writeObject(object int) {
+	first := len(c.members)
+	c.members = slices.Grow(c.members, c.count(object))
+	for v := range c.children(object) {
+		c.members = append(c.members, canonicalMember{c.text(v - 1), v})
 	}
 
-	members := c.members[firstMember:]
-	key := func(m canonicalMember) []byte { return c.keys[m.key.start:m.key.end] }
+	// The last of a repeated key is sorted first, and so is the one kept.
+	members := c.members[first:]
 	slices.SortFunc(members, func(a, b canonicalMember) int {
-		return cmp.Or(bytes.Compare(key(a), key(b)), cmp.Compare(a.value, b.value))
+		return cmp.Or(bytes.Compare(a.key, b.key), cmp.Compare(b.value, a.value))
 	})
+	members = slices.CompactFunc(members, func(a, b canonicalMember) bool { return bytes.Equal(a.key, b.key) })
+
 	c.out = append(c.out, '{')
-	for i, m := range members {
-		if i+1 < len(members) && bytes.Equal(key(m), key(members[i+1])) {
-			continue
-		}
+	for _, m := range members {
 		c.out = jsonAppendComma(c.out)
-		c.writeText(key(m))
+		c.writeText(m.key)
 		c.out = append(c.out, ':')
-		c.write(int(m.value))
+		c.write(m.value)
 	}
 	c.out = append(c.out, '}')
-	c.members = c.members[:firstMember]
-	c.keys = c.keys[:firstKey]
+	c.members = c.members[:first]
 }
 
 // writeText leaves the spelling to encoding/json, a piece at a time.
