@@ -87,8 +87,9 @@ type outgoing struct {
 	level        slog.Level
 	capabilities []byte // in a stateless request, if not the client's own
 	receiver     receiver
-	awaits       bool         // it names a task, to be waited for
-	options      *CallOptions // or nil
+	hear         func(*message) // takes the news of a listening request, and must not block
+	awaits       bool           // it names a task, to be waited for
+	options      *CallOptions   // or nil
 	// settled, if not nil, is called once a request that was sent and then
 	// abandoned has had its reply, or its time of grace.
 	settled func()

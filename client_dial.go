@@ -272,6 +272,7 @@ func (c *Client) dialWithFallback(ctx context.Context) (*link, error) {
 // newLink dials. See dialing for legacy.
 func (c *Client) newLink(ctx context.Context, legacy bool) (*link, error) {
 	l := &link{client: c, questions: map[string]context.CancelFunc{}}
+	l.listens = listenSet{link: l, most: listenSize}
 	l.dialing = &dialing{legacy: legacy, mirrored: c.mirrored, flight: l.flights.get}
 	conn, err := c.transport.Dial(context.WithValue(ctx, dialingKey{}, l.dialing))
 	if err != nil {

@@ -1,17 +1,20 @@
 package mcp
 
-// This file shares subscriptions/listen requests among a link's subscriptions to
-// resources. Each request may be a socket, and a server allows only so many.
+// This file makes subscriptions/listen requests, and shares them among a link's
+// subscriptions to resources. Each may be a socket, and a server allows only so many.
 //
 // The resources of a request cannot change. So the first few subscriptions get
 // one each, and after that a new request also takes over those that are no larger
 // than itself, which keeps their number logarithmic.
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -25,253 +28,214 @@ const (
 	listenOverlap = time.Second
 )
 
-// A listenSet is the listening requests of one link.
-type listenSet struct {
-	mu      sync.Mutex
-	waiting []*listenSeat
-	opening bool            // a goroutine is making requests for those
-	all     []*listenStream // oldest first
-	most    int             // resources to a request, if less than listenSize
+var errListenEnded = errors.New("mcp: the server ended the subscription at once")
+
+// listen makes a listening request, and returns the filter that the server has
+// acknowledged. Open ends when the request has, with errListenEnded if nothing failed.
+func (l *link) listen(ctx context.Context, filter listenFilter, hear func(*message)) (granted []byte, open context.Context, _ error) {
+	var ack atomic.Pointer[message]
+	acknowledged := make(chan struct{})
+	o := &outgoing{method: methodListen, params: jsonSet(nil, "notifications", jsonOf(filter))}
+	o.hear = func(m *message) {
+		if m.method != noteAcknowledged {
+			hear(m)
+		} else if ack.CompareAndSwap(nil, m) {
+			close(acknowledged)
+		}
+	}
+
+	open, end := context.WithCancelCause(context.Background())
+	go func() {
+		_, err := l.request(ctx, o)
+		end(cmp.Or(err, errListenEnded))
+	}()
+	if !await(open, acknowledged) {
+		return nil, open, context.Cause(open)
+	}
+	return jsonGet(ack.Load().params, "notifications"), open, nil
 }
 
-// A listenSeat is one subscription's place in the set.
+// A listenSet is one link's requests for updates to resources.
+type listenSet struct {
+	link *link
+
+	mu       sync.Mutex // guards its streams and seats too
+	latest   *listenStream
+	standing []*listenStream // acknowledged, and not being taken over
+	retired  []*listenStream // the last few to have been taken over
+	most     int             // resources to a request
+}
+
+// A listenStream is one request. It gathers seats until it is sent, and ends
+// when it has none left.
+type listenStream struct {
+	cancel  context.CancelFunc
+	settled chan struct{} // closed when it is acknowledged, or has failed
+	sent    bool
+	seats   map[*listenSeat]bool
+}
+
+// A listenSeat is one subscription's place, in one stream at a time.
 type listenSeat struct {
 	watch   *clientWatch
 	granted chan struct{}
-	ended   chan error // buffered
-
-	// Guarded by the set's mutex.
-	stream *listenStream // the latest to have been granted it
-	left   bool
+	end     context.CancelCauseFunc
+	stream  *listenStream
 }
 
-// A listenStream is one request, and its receiver. Its fields are guarded by the
-// set's mutex.
-type listenStream struct {
-	set         *listenSet
-	cancel      context.CancelFunc
-	settled     chan struct{} // closed when it is acknowledged, or has failed
-	seats       map[string]*listenSeat
-	replaces    []*listenStream // until it has settled
-	replaced    bool            // a later one has its seats, or has asked for them
-	overlapping bool            // a later one has them
-	single      bool            // it names one resource, so whatever it hears is about that
-}
-
-// hold subscribes to w's resource, calls established, and returns when that has ended.
-func (set *listenSet) hold(ctx context.Context, l *link, w *clientWatch, established func()) error {
-	seat := &listenSeat{watch: w, granted: make(chan struct{}), ended: make(chan error, 1)}
-	defer set.leave(seat)
+// hold is clientWatch.hold for a resource of a stateless server.
+func (set *listenSet) hold(ctx context.Context, w *clientWatch, established func()) error {
+	seat := &listenSeat{watch: w, granted: make(chan struct{}, 1)}
+	ctx, seat.end = context.WithCancelCause(ctx)
 	set.mu.Lock()
-	set.waiting = append(set.waiting, seat)
-	set.startOpeningLocked(l)
+	set.gatheringLocked().add(seat)
 	set.mu.Unlock()
+	defer set.leave(seat)
 
-	for granted := seat.granted; ; granted = nil {
-		select {
-		case <-granted:
-			established()
-		case err := <-seat.ended:
-			if isClosed(granted) { // the end came right behind it
-				established()
-			}
-			return err
-		case <-ctx.Done():
-			return contextError(ctx)
-		}
+	if !await(ctx, seat.granted) {
+		return context.Cause(ctx)
 	}
+	established()
+	<-ctx.Done()
+	return nil
+}
+
+func (st *listenStream) add(seat *listenSeat) {
+	st.seats[seat] = true
+	seat.stream = st
 }
 
 func (set *listenSet) leave(seat *listenSeat) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	seat.left = true
-	for _, st := range set.all {
-		if st.seats[seat.watch.uri] == seat {
-			st.dropLocked(seat.watch.uri)
-		}
+	delete(seat.stream.seats, seat)
+	if len(seat.stream.seats) == 0 {
+		seat.stream.cancel()
 	}
 }
 
-func (st *listenStream) dropLocked(uri string) {
-	delete(st.seats, uri)
-	if len(st.seats) == 0 {
-		st.cancel()
+// gatheringLocked returns a stream that can take one more seat. Each is sent
+// after the one before it has settled, so that seats gather meanwhile.
+func (set *listenSet) gatheringLocked() *listenStream {
+	last := set.latest
+	if last != nil && !last.sent && len(last.seats) > 0 && len(last.seats) < set.most {
+		return last
 	}
-}
-
-func (seat *listenSeat) end(err error) {
-	select {
-	case seat.ended <- err:
-	default:
-	}
-}
-
-// startOpeningLocked makes requests one at a time, so that seats gather meanwhile.
-func (set *listenSet) startOpeningLocked(l *link) {
-	if set.opening {
-		return
-	}
-	set.opening = true
-	go func() {
-		for st := set.open(l); st != nil; st = set.open(l) {
-			awaitFor(time.Second, st.settled) // one that hangs holds up no other
-		}
-	}()
-}
-
-// open makes a request for the seats that wait, or returns nil if none does.
-func (set *listenSet) open(l *link) *listenStream {
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	set.waiting = slices.DeleteFunc(set.waiting, func(seat *listenSeat) bool { return seat.left })
-	if len(set.waiting) == 0 {
-		set.opening = false
-		return nil
-	}
-
-	ctx, cancel := context.WithCancel(l.client.ctx)
-	st := &listenStream{set: set, cancel: cancel, settled: make(chan struct{}), seats: map[string]*listenSeat{}}
-	most := positiveOr(set.most, listenSize)
-	count := min(most, len(set.waiting))
-	for _, seat := range set.waiting[:count] {
-		st.seats[seat.watch.uri] = seat
-	}
-	set.waiting = set.waiting[count:]
-	st.takeOverLocked(most)
-	st.single = len(st.seats) == 1
-	set.all = append(set.all, st)
-
-	filter := listenFilter{URIs: slices.Sorted(maps.Keys(st.seats))}
+	ctx, cancel := context.WithCancel(set.link.client.ctx)
+	st := &listenStream{cancel: cancel, settled: make(chan struct{}), seats: map[*listenSeat]bool{}}
+	set.latest = st
 	go func() {
 		defer cancel()
-		_, err := l.request(ctx, listenRequest(filter, st))
-		st.finish(l, len(filter.URIs), err)
+		if last != nil {
+			awaitFor(time.Second, last.settled) // one that hangs holds up no other
+		}
+		set.run(ctx, st)
 	}()
 	return st
 }
 
-func listenRequest(filter listenFilter, r receiver) *outgoing {
-	return &outgoing{method: methodListen, params: jsonSet(nil, "notifications", jsonOf(filter)), receiver: r, level: logOff}
-}
-
-// takeOverLocked adds the seats of smaller requests, if there are many.
-func (st *listenStream) takeOverLocked(most int) {
-	others := slices.DeleteFunc(slices.Clone(st.set.all), func(other *listenStream) bool {
-		return other.replaced || !isClosed(other.settled) || len(other.seats) == 0
-	})
-	if len(others) < listenAlone {
-		return
-	}
-	slices.SortStableFunc(others, func(a, b *listenStream) int { return len(a.seats) - len(b.seats) })
-	for _, other := range others {
-		if len(other.seats) > len(st.seats) || len(other.seats)+len(st.seats) > most {
-			return
-		}
-		maps.Copy(st.seats, other.seats)
-		other.replaced = true
-		st.replaces = append(st.replaces, other)
-	}
-}
-
-func (st *listenStream) notified(_ context.Context, m *message) {
-	switch m.method {
-	case noteAcknowledged:
-		st.acknowledged(jsonGet(m.params, "notifications", "resourceSubscriptions"))
-	case noteUpdated:
+// run is the life of a stream's request.
+func (set *listenSet) run(ctx context.Context, st *listenStream) {
+	watches, replaced := set.prepare(st)
+	filter := listenFilter{URIs: slices.Sorted(maps.Keys(watches))}
+	granted, open, err := set.link.listen(ctx, filter, func(m *message) {
 		uri := jsonString(jsonGet(m.params, "uri"))
-		for _, w := range st.watchesFor(uri) {
-			w.tell(news{kind: KindResource, uri: uri})
+		for watched, w := range watches {
+			// Whatever a request for one resource hears is about that.
+			if len(watches) == 1 || uri == watched || isBeneath(uri, watched) {
+				w.hear(m)
+			}
 		}
-	}
-}
-
-func (st *listenStream) answer(_ context.Context, q question) ([]byte, error) {
-	return nil, errNoMethod(q.method)
-}
-
-// watchesFor returns the watch for a URI or, with none, those above it.
-func (st *listenStream) watchesFor(uri string) (watches []*clientWatch) {
-	st.set.mu.Lock()
-	defer st.set.mu.Unlock()
-	if seat := st.seats[uri]; seat != nil {
-		return []*clientWatch{seat.watch}
-	}
-	for above, seat := range st.seats {
-		if st.single || isBeneath(uri, above) {
-			watches = append(watches, seat.watch)
-		}
-	}
-	return watches
-}
-
-func (st *listenStream) acknowledged(uris []byte) {
-	set := st.set
-	set.mu.Lock()
-	defer set.mu.Unlock()
-	if isClosed(st.settled) {
-		return
+	})
+	if err == nil {
+		set.acknowledged(st, replaced, len(watches), jsonGet(granted, "resourceSubscriptions"))
+	} else {
+		set.refused(st, replaced, len(watches), err)
 	}
 	close(st.settled)
 
+	<-open.Done()
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	for seat := range st.seats {
+		seat.end(context.Cause(open))
+	}
+}
+
+// prepare returns what a stream is to ask for, by URI: its own resources and, if
+// there are many streams, those of the smaller ones that it is to replace.
+func (set *listenSet) prepare(st *listenStream) (watches map[string]*clientWatch, replaced []*listenStream) {
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	st.sent = true
+	set.standing = slices.DeleteFunc(set.standing, func(other *listenStream) bool { return len(other.seats) == 0 })
+	slices.SortStableFunc(set.standing, func(a, b *listenStream) int { return len(a.seats) - len(b.seats) })
+
+	seats := maps.Clone(st.seats)
+	for _, other := range set.standing {
+		fits := len(other.seats) <= len(seats) && len(other.seats)+len(seats) <= set.most
+		if len(set.standing) < listenAlone || !fits {
+			break
+		}
+		maps.Copy(seats, other.seats)
+		replaced = append(replaced, other)
+	}
+	set.standing = set.standing[len(replaced):]
+
+	watches = map[string]*clientWatch{}
+	for seat := range seats {
+		watches[seat.watch.uri] = seat.watch
+	}
+	return watches, replaced
+}
+
+// acknowledged follows the grant of uris to a stream that asked for count.
+func (set *listenSet) acknowledged(st *listenStream, replaced []*listenStream, count int, uris []byte) {
 	granted := map[string]bool{}
 	for uri := range jsonElements(uris) {
 		granted[jsonString(uri)] = true
 	}
-	for uri, seat := range st.seats {
-		respelt := st.single && len(granted) > 0
-		if !granted[uri] && !respelt {
-			seat.end(errNoUpdates(uri))
-			st.dropLocked(uri)
-			continue
+	respelt := count == 1 && len(granted) > 0
+
+	set.mu.Lock()
+	defer set.mu.Unlock()
+	set.standing = append(set.standing, st)
+	for _, old := range replaced {
+		for seat := range old.seats {
+			st.add(seat)
 		}
-		if seat.stream == nil {
-			close(seat.granted)
+		old.seats = nil
+	}
+	for seat := range st.seats {
+		if granted[seat.watch.uri] || respelt {
+			signalOnce(seat.granted)
+		} else {
+			seat.end(errNoUpdates(seat.watch.uri))
 		}
-		seat.stream = st
 	}
 
-	for _, old := range st.replaces {
-		old.overlapping = true
+	for _, old := range replaced {
 		time.AfterFunc(listenOverlap, old.cancel)
 	}
-	st.replaces = nil
-	overlapping := 0
-	for _, old := range slices.Backward(set.all) {
-		if old.overlapping {
-			overlapping++
-		}
-		if old.overlapping && overlapping > listenAlone {
-			old.cancel()
-		}
+	set.retired = append(set.retired, replaced...)
+	for len(set.retired) > listenAlone {
+		set.retired[0].cancel()
+		set.retired = set.retired[1:]
 	}
 }
 
-// finish follows the end of a request that named count resources.
-func (st *listenStream) finish(l *link, count int, err error) {
-	set := st.set
+// refused follows the failure of a stream that asked for count resources.
+func (set *listenSet) refused(st *listenStream, replaced []*listenStream, count int, err error) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	set.all = slices.DeleteFunc(set.all, func(other *listenStream) bool { return other == st })
+	set.standing = append(set.standing, replaced...)
 
 	// The server may have refused it for its size, so try half.
-	tooMany := !isClosed(st.settled) && count > 1 && isRemote(err)
-	if tooMany {
-		set.most = count / 2
-	}
-	if !isClosed(st.settled) {
-		close(st.settled)
-	}
-	for _, old := range st.replaces {
-		old.replaced = false
-	}
-	for _, seat := range st.seats {
-		switch {
-		case seat.stream == nil && tooMany:
-			set.waiting = append(set.waiting, seat)
-			set.startOpeningLocked(l)
-		case seat.stream == nil || seat.stream == st:
-			seat.end(err)
+	if count > 1 && isRemote(err) {
+		set.most = min(set.most, count/2)
+		for seat := range st.seats {
+			set.gatheringLocked().add(seat)
 		}
+		st.seats = nil
 	}
 }

@@ -66,6 +66,31 @@ func TestManySubscriptionsShareFewRequestsAndEachHearsItsOwn(t *testing.T) {
 	}
 }
 
+func TestAnUpdateToAPartReachesTheWholeOnASharedRequest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const both = `"resourceSubscriptions":["file:///src","file:///src/a.go"]`
+		c := clientStateless.dial(t, clientScript(func(m clientMessage) []string {
+			if !strings.Contains(string(m.Params), both) {
+				return nil
+			}
+			meta := `{"_meta":{"io.modelcontextprotocol/subscriptionId":` + string(m.ID) + `},`
+			return []string{
+				clientNote("subscriptions/acknowledged", meta+`"notifications":{`+both+`}}`),
+				clientNote("resources/updated", meta+`"uri":"file:///src/a.go"}`),
+			}
+		}), nil)
+
+		// The first gets no answer, so the others gather behind it.
+		var heard clientTrail
+		for _, uri := range []string{"file:///first", "file:///src", "file:///src/a.go"} {
+			go c.OnResourceUpdated(t.Context(), uri, func(context.Context, string) { heard.add("%s heard", uri) })
+			synctest.Wait()
+		}
+		pause(t.Context(), 2*time.Second)
+		equal(t, []int{heard.count("src heard"), heard.count("a.go heard")}, []int{1, 1})
+	})
+}
+
 func TestOneListeningRequestCostsAGatewayFewOfItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, _, made := listenCounter(t, mcp.Limits{})

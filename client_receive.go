@@ -166,8 +166,8 @@ func (l *link) receiveNotification(m *message, f *flight) {
 		if id != nil {
 			f = l.flights.get(replyKey(id))
 		}
-		if f != nil && methodNamed(f.method).stream {
-			f.receiver.notified(f.ctx, m)
+		if f != nil && f.hear != nil {
+			f.hear(m)
 		} else if id == nil {
 			l.client.announce(m)
 		}

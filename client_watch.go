@@ -4,7 +4,6 @@ package mcp
 // reconnections.
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,13 +75,12 @@ func (c *Client) joinWatch(uri string) (*clientWatch, error) {
 
 	live, cancel := context.WithCancel(c.ctx)
 	w := &clientWatch{
-		client:    c,
-		uri:       uri,
-		cancel:    cancel,
-		ready:     make(chan struct{}),
-		done:      make(chan struct{}),
-		users:     1,
-		confirmed: make(chan *message, 1),
+		client: c,
+		uri:    uri,
+		cancel: cancel,
+		ready:  make(chan struct{}),
+		done:   make(chan struct{}),
+		users:  1,
 	}
 	started := c.goroutines.spawn(func() {
 		defer w.end()
@@ -118,7 +116,7 @@ func (w *clientWatch) end() {
 }
 
 // A clientWatch is the one subscription behind all callbacks for a URI, or for
-// the lists. In the stateless era that of the lists receives for its own request.
+// the lists.
 type clientWatch struct {
 	client    *Client
 	uri       string
@@ -127,8 +125,7 @@ type clientWatch struct {
 	ready     chan struct{} // closed when first established, or err is set
 	err       error
 	done      chan struct{}
-	users     int           // guarded by the client's mutex
-	confirmed chan *message // takes the server's acknowledgement
+	users     int // guarded by the client's mutex
 }
 
 // run establishes the subscription, and again each time that it is lost.
@@ -148,7 +145,7 @@ func (w *clientWatch) run(ctx context.Context) {
 		// a second only if the connection was lost under it.
 		lost := ctx.Err() == nil && (errors.Is(err, errNotSent) || errors.Is(err, ErrInterrupted))
 		if !isClosed(w.ready) && (!lost || failures > 0) {
-			w.err = cmp.Or(err, errors.New("mcp: the server ended the subscription at once"))
+			w.err = err
 			close(w.ready)
 			return
 		}
@@ -181,9 +178,10 @@ func (w *clientWatch) established() {
 }
 
 // hold subscribes over l, calls established, and returns when that has ended.
+// An error says why it did not get that far.
 func (w *clientWatch) hold(ctx context.Context, l *link, established func()) error {
 	if l.revision.stateless() && w.uri != "" {
-		return l.listens.hold(ctx, l, w, established)
+		return l.listens.hold(ctx, w, established)
 	}
 	if l.revision.stateless() {
 		return w.listenToLists(ctx, l, established)
@@ -218,30 +216,18 @@ func errNoUpdates(uri string) error {
 
 // listenToLists is hold for the lists of a stateless server.
 func (w *clientWatch) listenToLists(ctx context.Context, l *link, established func()) error {
-	var err error
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		_, err = l.request(ctx, listenRequest(listenFilter{Tools: true, Prompts: true, Resources: true}, w))
-	}()
-	var ack *message
-	select {
-	case ack = <-w.confirmed:
-	case <-ended:
-		if len(w.confirmed) > 0 { // the end came right behind it
-			ack = <-w.confirmed
-		} else if remoteCode(err) != CodeMethodNotFound {
-			return err
-		}
-	}
-
-	established()
-	<-ended
-	granted := jsonGet(valueOf(ack).params, "notifications")
-	if ack != nil && (err != nil || len(granted) > len("{}")) {
+	granted, open, err := l.listen(ctx, listenFilter{Tools: true, Prompts: true, Resources: true}, w.hear)
+	unknown := remoteCode(err) == CodeMethodNotFound
+	if err != nil && !unknown {
 		return err
 	}
-	await(ctx, l.rpc.ctx.Done()) // this server's lists do not change
+	established()
+	<-open.Done()
+
+	declined := len(granted) <= len("{}") && context.Cause(open) == errListenEnded
+	if unknown || declined {
+		await(ctx, l.rpc.ctx.Done()) // this server's lists do not change
+	}
 	return nil
 }
 
@@ -251,26 +237,16 @@ func isBeneath(uri, above string) bool {
 	return ok && strings.HasPrefix(rest, "/")
 }
 
-func (w *clientWatch) notified(_ context.Context, m *message) {
-	switch uri := jsonString(jsonGet(m.params, "uri")); {
-	case m.method == noteAcknowledged:
-		select {
-		case w.confirmed <- m:
-		default:
-		}
-	case m.method == noteUpdated && w.uri != "":
-		w.tell(news{kind: KindResource, uri: uri})
-	case w.uri == "":
-		for kind := KindTool; kind <= KindResource; kind++ {
-			if m.method == kind.changeNote() {
-				w.tell(news{kind: kind, announced: true})
-			}
+// hear takes a notification, if it is of the sort that the watch is for.
+func (w *clientWatch) hear(m *message) {
+	if w.uri != "" && m.method == noteUpdated {
+		w.tell(news{kind: KindResource, uri: jsonString(jsonGet(m.params, "uri"))})
+	}
+	for kind := KindTool; kind <= KindResource; kind++ {
+		if w.uri == "" && m.method == kind.changeNote() {
+			w.tell(news{kind: kind, announced: true})
 		}
 	}
-}
-
-func (w *clientWatch) answer(_ context.Context, q question) ([]byte, error) {
-	return nil, errNoMethod(q.method)
 }
 
 func (w *clientWatch) tell(n news) { w.callbacks.fire(w.client.ctx, w.client, n, len(n.uri)) }
@@ -291,8 +267,6 @@ func (c *Client) announce(m *message) {
 	}
 	c.mu.Unlock()
 	for _, w := range watches {
-		if m.method != noteAcknowledged {
-			w.notified(c.ctx, m)
-		}
+		w.hear(m)
 	}
 }
