@@ -45,8 +45,7 @@ type Client struct {
 	goroutines workGroup
 	requests   workGroup // their countdowns, which end with ctx
 
-	ordinary  receiver      // of what the server sends during a call
-	callbacks serialQueue   // runs them all
+	callbacks serialQueue   // runs those of the program
 	heard     atomic.Int64  // how many reports and records have been queued there
 	untied    questionClock // of questions that could belong to any call
 	level     atomic.Int32  // a slog.Level
@@ -162,7 +161,6 @@ func newClient(t Transport, o ClientOptions) (*Client, error) {
 		c.requests.abort(context.Cause(ended))
 	})
 	c.declared = c.capabilities(RevisionStateless)
-	c.ordinary = callbackReceiver{Client: c}
 	c.level.Store(int32(logOff))
 	return c, nil
 }
@@ -251,12 +249,7 @@ func (c *Client) send(ctx context.Context, o *outgoing) ([]byte, error) {
 		}
 	}()
 
-	o.receiver = c.ordinary
-	if report := valueOf(o.options).OnProgress; report != nil {
-		own := new(callbackSet[Progress])
-		own.add(func(_ context.Context, p Progress) { report(p) })
-		o.receiver = callbackReceiver{c, own}
-	}
+	o.receiver = c
 	o.progress = methodNamed(o.method).runsHandler
 	o.level = slog.Level(c.level.Load())
 	if o.awaits {
@@ -281,7 +274,7 @@ func (c *Client) send(ctx context.Context, o *outgoing) ([]byte, error) {
 		if round == c.limits.Rounds {
 			return nil, fmt.Errorf("mcp: %s: %s", o.method, errTooManyRounds(round).Message)
 		}
-		responses, err := c.answerAll(ctx, c.ordinary, jsonGet(result, "inputRequests"))
+		responses, err := c.answerAll(ctx, c, jsonGet(result, "inputRequests"))
 		if err != nil {
 			return nil, err
 		}

@@ -69,13 +69,8 @@ func checkRoots(name string, roots []Root) error {
 	return nil
 }
 
-// A callbackReceiver hands what the server sends to the program's functions.
-type callbackReceiver struct {
-	*Client
-	progress *callbackSet[Progress] // the call's own, or nil
-}
-
-func (c callbackReceiver) answer(ctx context.Context, q question) ([]byte, error) {
+// answer makes the client the receiver of its own calls, with the program's functions.
+func (c *Client) answer(ctx context.Context, q question) ([]byte, error) {
 	var result any
 	err := protect(func() (err error) {
 		result, err = c.consult(withoutCallOptions(ctx), q)

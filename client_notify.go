@@ -83,9 +83,7 @@ func (s *callbackSet[T]) add(fn func(context.Context, T)) (stop func()) {
 	}
 }
 
-// fire queues the callbacks, and reports whether there were any. Waiting for
-// room could block the reply that a callback needs, so a value that finds the
-// queue full is dropped.
+// fire queues the callbacks, and reports whether there were any.
 func (s *callbackSet[T]) fire(ctx context.Context, c *Client, value T, size int) bool {
 	s.mu.Lock()
 	all := s.all
@@ -93,27 +91,37 @@ func (s *callbackSet[T]) fire(ctx context.Context, c *Client, value T, size int)
 	if len(all) == 0 {
 		return false
 	}
-	queued := c.callbacks.add(size+queuedJobBytes, c.limits.MessageBytes, func() {
-		ctx := context.WithValue(ctx, inCallbackKey{}, c)
+	c.callBack(ctx, size, func(ctx context.Context) {
 		for _, cb := range all {
 			if !cb.stopped.Load() && c.ctx.Err() == nil {
-				cb.call(ctx, c.log, value)
+				c.logPanic("callback", func() { cb.fn(ctx, value) })
 			}
+		}
+	})
+	return true
+}
+
+// callBack queues fn, which holds size bytes. Waiting for room could block the
+// reply that a callback needs, so one that finds the queue full is dropped.
+func (c *Client) callBack(ctx context.Context, size int, fn func(context.Context)) {
+	queued := c.callbacks.add(size+queuedJobBytes, c.limits.MessageBytes, func() {
+		if c.ctx.Err() == nil {
+			c.logPanic("callback", func() { fn(context.WithValue(ctx, inCallbackKey{}, c)) })
 		}
 	})
 	if !queued {
 		c.warn("notification dropped: the callbacks are more than Limits.MessageBytes behind")
 	}
-	return true
 }
 
-func (cb *callback[T]) call(ctx context.Context, log *slog.Logger, value T) {
+// logPanic runs a function of the program's whose failure nobody waits for.
+func (c *Client) logPanic(what string, fn func()) {
 	err := protect(func() error {
-		cb.fn(ctx, value)
+		fn()
 		return nil
 	})
 	if p, ok := errorAs[*panicError](err); ok {
-		log.Error("callback panicked", "panic", p.value, "stack", string(p.stack))
+		c.log.Error(what+" panicked", "panic", p.value, "stack", string(p.stack))
 	}
 }
 
@@ -143,21 +151,24 @@ func (c *Client) awaitCallbacks(ctx context.Context, runningBefore int64) {
 	c.callbacks.wait(ctx)
 }
 
-func (c callbackReceiver) notified(ctx context.Context, m *message) {
+func (c *Client) notified(ctx context.Context, m *message) {
+	opts, _ := ctx.Value(callOptionsKey{}).(*CallOptions)
 	ctx = context.WithoutCancel(withoutCallOptions(ctx))
 	queued := false
 	switch m.method {
 	case noteLog:
 		level, _ := parseLogLevel(jsonGet(m.params, "level")) // info if unknown
 		record := LogRecord{level, jsonString(jsonGet(m.params, "logger")), jsonGet(m.params, "data")}
-		queued = c.onLog.fire(ctx, c.Client, record, len(m.params))
+		queued = c.onLog.fire(ctx, c, record, len(m.params))
 	case noteProgress:
 		var p Progress
-		if json.Unmarshal(m.params, &p) == nil {
-			queued = c.onProgress.fire(ctx, c.Client, p, len(m.params))
-			if c.progress != nil {
-				queued = c.progress.fire(ctx, c.Client, p, len(m.params))
-			}
+		if json.Unmarshal(m.params, &p) != nil {
+			return
+		}
+		queued = c.onProgress.fire(ctx, c, p, len(m.params))
+		if report := valueOf(opts).OnProgress; report != nil {
+			c.callBack(ctx, len(m.params), func(context.Context) { report(p) })
+			queued = true
 		}
 	default:
 		queued = c.notifyHandler(ctx, m)

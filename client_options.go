@@ -79,7 +79,7 @@ func (c *Client) do(ctx context.Context, o *outgoing) ([]byte, error) {
 		}
 		next.options = o.options
 		next.awaits = o.awaits
-		result, err := c.send(ctx, next)
+		result, err := c.send(WithCallOptions(ctx, o.options), next)
 		return json.RawMessage(result), err
 	}, c.opts.Middleware)(ctx, req)
 	if err != nil {
@@ -115,15 +115,8 @@ func (l *link) withCallHeader(ctx context.Context, o *outgoing) (context.Context
 
 // trace shows a message to ClientOptions.Trace.
 func (c *Client) trace(sent bool, message []byte) {
-	if c.opts.Trace == nil || len(message) == 0 {
-		return
-	}
-	err := protect(func() error {
-		c.opts.Trace(sent, "", message)
-		return nil
-	})
-	if p, ok := errorAs[*panicError](err); ok {
-		c.log.Error("Trace panicked", "panic", p.value, "stack", string(p.stack))
+	if c.opts.Trace != nil && len(message) > 0 {
+		c.logPanic("Trace", func() { c.opts.Trace(sent, "", message) })
 	}
 }
 

@@ -187,5 +187,5 @@ func (l *link) receiverFor(m *message, f *flight) (context.Context, receiver) {
 	case c.shared != nil:
 		return c.ctx, c.shared.untied(m)
 	}
-	return c.ctx, c.ordinary
+	return c.ctx, c
 }

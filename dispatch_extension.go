@@ -188,11 +188,10 @@ func (c *Client) notifyHandler(ctx context.Context, m *message) bool {
 	if h == nil {
 		return false
 	}
-	var set callbackSet[*Request]
-	set.add(func(ctx context.Context, req *Request) {
-		if _, err := h(ctx, req); err != nil {
-			c.warn("a notification's handler failed", "method", req.Method, "error", err)
+	c.callBack(ctx, len(m.params), func(ctx context.Context) {
+		if _, err := h(ctx, &Request{Method: m.method, Params: m.params}); err != nil {
+			c.warn("a notification's handler failed", "method", m.method, "error", err)
 		}
 	})
-	return set.fire(ctx, c, &Request{Method: m.method, Params: m.params}, len(m.params))
+	return true
 }
