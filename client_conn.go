@@ -134,7 +134,6 @@ type link struct {
 	since     time.Time
 	useful    atomic.Bool  // it has carried a call
 	serving   atomic.Int32 // the goroutines of the server's questions
-	mute      atomic.Bool  // its revision forbids a client to send replies
 	notified  atomic.Bool  // a notification has been sent since the last reply
 
 	// Set by the handshake, before the link is shared.

@@ -302,35 +302,49 @@ func (l *link) handshake(ctx context.Context, withProbe bool) error {
 	if !withProbe {
 		return l.initialize(ctx, cmp.Or(forced, RevisionSession))
 	}
-	p := l.startProbe(ctx)
-	defer p.stop()
+	var result []byte
+	var supported []string
+	var probeErr error
+	probed := make(chan struct{})
+	ctx, cancel := context.WithCancel(ctx)
+	go func() {
+		defer close(probed)
+		result, supported, probeErr = l.probe(ctx)
+		// A server that refuses the revision while listing it gets a second chance.
+		if probeErr != nil && slices.Contains(supported, RevisionStateless) {
+			result, supported, probeErr = l.probe(ctx)
+		}
+	}()
+	defer func() {
+		cancel()
+		<-probed
+	}()
 
 	// Silence may be that of a session-era server, or of a slow one. So the
 	// probe stays open while initialize is tried, and counts if that fails.
-	if forced == "" && !awaitFor(probeTimeout, p.done) {
+	if forced == "" && !awaitFor(probeTimeout, probed) {
 		err := l.initialize(ctx, RevisionSession)
-		if err == nil || !awaitFor(probeTimeout, p.done) || p.err != nil {
+		if err == nil || !awaitFor(probeTimeout, probed) || probeErr != nil {
 			return err
 		}
 	}
-	<-p.done
+	<-probed
 
-	l.supported = p.supported()
-	if p.err == nil && slices.Contains(l.supported, RevisionStateless) {
-		l.mute.Store(true)
-		l.settle(RevisionStateless, p.result, jsonGet(p.result, "_meta", metaServer))
+	l.supported = supported
+	if probeErr == nil && slices.Contains(supported, RevisionStateless) {
+		l.settle(RevisionStateless, result, jsonGet(result, "_meta", metaServer))
 		return nil
 	}
-	if forced != "" || errors.Is(p.err, errUnavailable) {
-		return cmp.Or(p.err, fmt.Errorf("the server speaks %v, not %s", l.supported, forced))
+	if forced != "" || errors.Is(probeErr, errUnavailable) {
+		return cmp.Or(probeErr, fmt.Errorf("the server speaks %v, not %s", supported, forced))
 	}
-	if l.supported == nil {
-		return withProbeError(l.initialize(ctx, RevisionSession), p.err)
+	if supported == nil {
+		return withProbeError(l.initialize(ctx, RevisionSession), probeErr)
 	}
-	if common := newestSessionRevision(l.supported); common != "" {
+	if common := newestSessionRevision(supported); common != "" {
 		return l.initialize(ctx, common)
 	}
-	return errors.Join(fmt.Errorf("the server speaks %v, and this client %v", l.supported, revisions), p.err)
+	return errors.Join(fmt.Errorf("the server speaks %v, and this client %v", supported, revisions), probeErr)
 }
 
 // withProbeError adds the probe's error to that of initialize, if there is one
@@ -352,58 +366,26 @@ func newestSessionRevision(supported []string) string {
 	return ""
 }
 
-// A probe is a server/discover request, made in the background.
-type probe struct {
-	cancel context.CancelFunc
-	done   chan struct{} // closed when result and err are set
-	result []byte
-	err    error
+// probe sends server/discover, and returns what revisions the answer lists.
+func (l *link) probe(ctx context.Context) (result []byte, supported []string, err error) {
+	result, err = l.request(ctx, &outgoing{method: methodDiscover, probe: true})
+	return result, supportedIn(result, err), err
 }
 
-func (l *link) startProbe(ctx context.Context) *probe {
-	ctx, cancel := context.WithCancel(ctx)
-	p := &probe{cancel: cancel, done: make(chan struct{})}
-	go func() {
-		defer close(p.done)
-		p.result, p.err = l.request(ctx, &outgoing{method: methodDiscover, probe: true})
-		// A server that refuses the revision while listing it gets a second chance.
-		if p.err != nil && slices.Contains(p.supported(), RevisionStateless) {
-			p.result, p.err = l.request(ctx, &outgoing{method: methodDiscover, probe: true})
-		}
-	}()
-	return p
-}
-
-func (p *probe) stop() {
-	p.cancel()
-	<-p.done
-}
-
-// supported returns the revisions that the server listed, in its result or its refusal.
-func (p *probe) supported() []string {
-	if p.err != nil {
-		return supportedIn(p.err)
-	}
-	return stringsIn(jsonGet(p.result, "supportedVersions"))
-}
-
-// supportedIn returns the revisions that a refusal lists, under whatever code.
-func supportedIn(err error) []string {
+// supportedIn returns the revisions that a result lists, or a refusal under
+// whatever code. Such a list is short by nature.
+func supportedIn(result []byte, err error) (supported []string) {
+	list := jsonGet(result, "supportedVersions")
 	if e, ok := errorAs[remoteError](err); ok {
-		return stringsIn(jsonGet(e.err.Data, "supported"))
+		list = jsonGet(e.err.Data, "supported")
 	}
-	return nil
-}
-
-// stringsIn returns the start of a list that is short by nature.
-func stringsIn(list []byte) (texts []string) {
 	for text := range jsonElements(list) {
-		texts = append(texts, clip(jsonString(text)))
-		if len(texts) == 64 {
+		supported = append(supported, clip(jsonString(text)))
+		if len(supported) == 64 {
 			break
 		}
 	}
-	return texts
+	return supported
 }
 
 type initializeParams struct {
@@ -463,7 +445,7 @@ func (l *link) offer(ctx context.Context, params *initializeParams) ([]byte, err
 		if err == nil || errors.Is(err, errUnavailable) || ctx.Err() != nil || !l.alive() {
 			return result, err
 		}
-		supported := supportedIn(err)
+		supported := supportedIn(nil, err)
 		older := newestSessionRevision(supported)
 		plain := plainCapabilities(params.Capabilities)
 		switch {

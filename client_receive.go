@@ -41,7 +41,7 @@ func (l *link) receive(m *message, f *flight) {
 	case m.isReply && m.fault == nil: // as some servers answer a notification
 	case m.fault != nil && !wasRequest:
 		l.client.warn("skipped a message from the server", "error", m.fault.Message)
-	case m.id != nil && l.mute.Load():
+	case m.id != nil && l.agreed().stateless():
 		l.client.warn("skipped a request from the server, which may send none in this revision", "method", clip(m.method))
 	case m.fault != nil:
 		l.reply(m.id, nil, m.fault)
