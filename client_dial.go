@@ -78,17 +78,13 @@ func (c *Client) connect(ctx context.Context) error {
 		return err
 	}
 	c.publish(l, nil)
-	c.goroutines.spawn(func() { c.keepLinked(l, 0) })
+	c.goroutines.spawn(func() { c.keepLinked(l) })
 	return nil
 }
 
 // connectInBackground starts to connect, and keeps trying as after a loss.
 func (c *Client) connectInBackground() {
-	c.goroutines.spawn(func() {
-		failures := 0
-		l := c.redial(nil, &failures, true)
-		c.keepLinked(l, failures)
-	})
+	c.goroutines.spawn(func() { c.keepLinked(nil) })
 }
 
 // publish makes known the outcome of an attempt to connect.
@@ -104,52 +100,43 @@ func (c *Client) publish(l *link, err error) {
 	}
 }
 
-// keepLinked replaces each link that dies, until the client ends or gives up.
-// Failures counts the attempts since a link last proved itself.
-func (c *Client) keepLinked(l *link, failures int) {
-	for l != nil {
-		await(c.ctx, l.rpc.ctx.Done())
-		cause := context.Cause(l.rpc.ctx)
-		proved := l.useful.Load() || time.Since(l.since) > stableAge
-		if proved || c.backoff().Retries == 0 {
-			failures = 0
-		}
-		l.close()
-		if c.ctx.Err() == nil {
-			c.log.Info("connection lost", "server", l.info.Name, "error", cause)
+// keepLinked dials whenever there is no live link, beginning with l or with none.
+// It returns once the client has ended, which running out of retries brings about.
+func (c *Client) keepLinked(l *link) {
+	policy := c.backoff()
+	var cause error // why there is no link; nil before the first attempt
+
+	// Failures counts the attempts since a link last proved itself.
+	for failures := 0; ; failures++ {
+		if l != nil {
+			await(c.ctx, l.rpc.ctx.Done())
+			cause = context.Cause(l.rpc.ctx)
+			proved := l.useful.Load() || time.Since(l.since) > stableAge
+			if proved || policy.Retries == 0 {
+				failures = 0
+			}
+			l.close()
+			if c.ctx.Err() == nil {
+				c.log.Info("connection lost", "server", l.info.Name, "error", cause)
+			}
 		}
 
 		// The protocol wants a lost session replaced, whatever the policy.
-		atOnce := errors.Is(cause, errSessionLost) && failures == 0
-		l = c.redial(cause, &failures, atOnce)
-	}
-}
-
-// redial tries until it has a link. It returns nil once the client has ended,
-// which running out of retries brings about.
-func (c *Client) redial(cause error, failures *int, atOnce bool) *link {
-	policy := c.backoff()
-	for {
-		if !atOnce {
-			if policy.Retries >= 0 && *failures >= policy.Retries {
-				c.cancel(fmt.Errorf("%w after %d attempts to reconnect: %w", ErrClosed, *failures, cause))
+		sessionLost := errors.Is(cause, errSessionLost) && failures == 0
+		if cause != nil && !sessionLost {
+			if policy.Retries >= 0 && failures >= policy.Retries {
+				c.cancel(fmt.Errorf("%w after %d attempts to reconnect: %w", ErrClosed, failures, cause))
 			}
-			sleep(c.ctx, policy.delay(*failures))
+			sleep(c.ctx, policy.delay(failures))
 		}
 		if c.ctx.Err() != nil {
-			return nil
+			return
 		}
 
 		ctx, cancel := context.WithTimeout(c.ctx, redialTimeout)
-		l, err := c.dial(ctx)
+		l, cause = c.dial(ctx)
 		cancel()
-		c.publish(l, err)
-		*failures++
-		if err == nil {
-			return l
-		}
-		cause = err
-		atOnce = false
+		c.publish(l, cause)
 	}
 }
 
