@@ -43,7 +43,7 @@ type Client struct {
 	ctx        context.Context // ends, with the cause, when the client does
 	cancel     context.CancelCauseFunc
 	goroutines workGroup
-	requests   workGroup // their countdowns, which end with ctx
+	requests   workGroup // their countdowns, which end with ctx; never closed
 
 	callbacks serialQueue   // runs those of the program
 	heard     atomic.Int64  // how many reports and records have been queued there
@@ -156,10 +156,7 @@ func newClient(t Transport, o ClientOptions) (*Client, error) {
 	c.identity = jsonOf(o.Info)
 	c.ctx, c.cancel = context.WithCancelCause(unasked(withLimits(context.Background(), c.limits)))
 	ended := c.ctx
-	context.AfterFunc(ended, func() {
-		c.requests.close()
-		c.requests.abort(context.Cause(ended))
-	})
+	context.AfterFunc(ended, func() { c.requests.abort(context.Cause(ended)) })
 	c.declared = c.capabilities(RevisionStateless)
 	c.level.Store(int32(logOff))
 	return c, nil

@@ -17,46 +17,24 @@ type countdown struct {
 	start  time.Time
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	ticket int // in the client's requests, or -1
+	ticket int // in the client's requests
 	timer  atomic.Pointer[time.Timer]
 }
 
 // startCountdown returns one, to be stopped, whose context is the request's.
 func (c *Client) startCountdown(ctx context.Context, o *outgoing) *countdown {
-	d := &countdown{client: c, call: o, start: time.Now(), ticket: -1}
+	d := &countdown{client: c, call: o, start: time.Now()}
 	d.ctx, d.cancel = context.WithCancelCause(ctx)
-	if ticket, ok := c.requests.enter(d); ok {
-		d.ticket = ticket
-	} else {
-		d.cancel(context.Cause(c.ctx))
-	}
+	d.ticket, _ = c.requests.enter(d) // if the client has ended already, awaitLink says so
 	d.timer.CompareAndSwap(nil, time.AfterFunc(min(c.timeouts(o)), d.check))
 	return d
 }
 
+// check ends the request if it has taken too long, and otherwise sets the timer again.
 func (d *countdown) check() {
-	left, err := d.client.timeLeft(d.call, d.start)
-	if err != nil {
-		d.cancel(err)
-	} else if d.ctx.Err() == nil {
-		d.timer.Store(time.AfterFunc(left, d.check))
-	}
-}
-
-func (d *countdown) abort(cause error) { d.cancel(cause) }
-
-func (d *countdown) stop() {
-	if d.ticket >= 0 {
-		d.client.requests.leave(d.ticket)
-	}
-	d.cancel(nil)
-	d.timer.Load().Stop()
-}
-
-// timeLeft returns how long a request may yet go on without progress, or why it may not.
-func (c *Client) timeLeft(o *outgoing, start time.Time) (time.Duration, error) {
-	total := time.Since(start)
-	lastSign := max(start.UnixNano(), o.lastProgress.Load(), o.questions.lastActive(), c.untied.lastActive())
+	c, o := d.client, d.call
+	total := time.Since(d.start)
+	lastSign := max(d.start.UnixNano(), o.lastProgress.Load(), o.questions.lastActive(), c.untied.lastActive())
 	quiet := time.Since(time.Unix(0, lastSign))
 	timeout, maxTimeout := c.timeouts(o)
 	option := "ClientOptions.Timeout"
@@ -65,11 +43,20 @@ func (c *Client) timeLeft(o *outgoing, start time.Time) (time.Duration, error) {
 	}
 	switch {
 	case quiet >= timeout && timeout != maxTimeout:
-		return 0, fmt.Errorf("mcp: %s made no progress for %v (%s): %w", o.method, timeout, option, context.DeadlineExceeded)
+		d.cancel(fmt.Errorf("mcp: %s made no progress for %v (%s): %w", o.method, timeout, option, context.DeadlineExceeded))
 	case total >= maxTimeout:
-		return 0, errTookOver(o.method, maxTimeout)
+		d.cancel(errTookOver(o.method, maxTimeout))
+	case d.ctx.Err() == nil:
+		d.timer.Store(time.AfterFunc(min(maxTimeout-total, timeout-quiet), d.check))
 	}
-	return min(maxTimeout-total, timeout-quiet), nil
+}
+
+func (d *countdown) abort(cause error) { d.cancel(cause) }
+
+func (d *countdown) stop() {
+	d.client.requests.leave(d.ticket)
+	d.cancel(nil)
+	d.timer.Load().Stop()
 }
 
 func errTookOver(what string, limit time.Duration) error {
