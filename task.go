@@ -319,7 +319,7 @@ func (h *taskHome) answer(ctx context.Context, inv *invocation, rec *taskRecord,
 		return err
 	})
 	if err == nil {
-		h.wake(rec.ID)
+		h.wake(rec.Worker)
 		h.start(inv, rec)
 	}
 	return err
@@ -338,7 +338,7 @@ func (h *taskHome) cancel(ctx context.Context, rec *taskRecord) error {
 	if err == nil && worker != "" {
 		// The worker, wherever it is, finds out when it next renews its lease.
 		h.revokeLease(ctx, rec.ID, worker)
-		h.wake(rec.ID)
+		h.wake(worker)
 	}
 	return err
 }

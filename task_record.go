@@ -133,8 +133,7 @@ type taskHome struct {
 	limits  *Limits
 	log     *slog.Logger
 
-	mu      sync.Mutex
-	workers map[string]*taskWorker // by task
+	workers sync.Map // each *taskWorker, by its id
 }
 
 // taskHomeOn returns the home for a task made at the end of a path of servers:

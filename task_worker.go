@@ -12,6 +12,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -50,8 +51,7 @@ type taskWorker struct {
 
 	showing sync.Mutex // held while a question is added, so that no other takes its key
 
-	mu       sync.Mutex
-	progress taskLease
+	progress atomic.Pointer[taskLease] // nil until there is some
 }
 
 // start sets a worker going with the credentials of inv's caller, if the task is
@@ -66,17 +66,11 @@ func (h *taskHome) start(inv *invocation, rec *taskRecord) {
 		w.letGo(errShuttingDown)
 		return
 	}
-	h.mu.Lock()
-	if h.workers == nil {
-		h.workers = map[string]*taskWorker{}
-	}
-	h.workers[w.task] = cmp.Or(h.workers[w.task], w)
-	h.mu.Unlock()
-
+	h.workers.Store(w.id, w)
 	go func() {
 		defer inv.server.work.leave(ticket)
 		defer w.letGo(context.Canceled)
-		defer h.forget(w)
+		defer h.workers.Delete(w.id)
 		if claimed := w.claim(); claimed != nil {
 			w.run(claimed)
 		}
@@ -109,19 +103,10 @@ func (h *taskHome) newWorker(inv *invocation, rec *taskRecord) *taskWorker {
 	return w
 }
 
-func (h *taskHome) forget(w *taskWorker) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.workers[w.task] == w {
-		delete(h.workers, w.task)
-	}
-}
-
-// wake has a task's worker, if that is in this process, look at the store now.
-func (h *taskHome) wake(task string) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if w := h.workers[task]; w != nil {
+// wake has a worker, if it is in this process, look at the store now.
+func (h *taskHome) wake(worker string) {
+	found, _ := h.workers.Load(worker)
+	if w, ok := found.(*taskWorker); ok {
 		signalOnce(w.renew)
 		signalOnce(w.answered)
 	}
@@ -164,9 +149,6 @@ func (w *taskWorker) claim() *taskRecord {
 	if time.Since(leased) > leaseRenewal {
 		signalOnce(w.renew)
 	}
-	w.home.mu.Lock()
-	defer w.home.mu.Unlock()
-	w.home.workers[w.task] = w
 	return rec
 }
 
@@ -274,7 +256,7 @@ func (w *taskWorker) renewLease() error {
 	defer cancel()
 	key := leaseKey(w.task, w.id)
 	for {
-		stored, err := w.home.write(ctx, key, w.lease, w.status(), time.Now().Add(leaseLength))
+		stored, err := w.home.write(ctx, key, w.lease, valueOf(w.progress.Load()), time.Now().Add(leaseLength))
 		if err != nil {
 			return err
 		}
@@ -315,17 +297,10 @@ func (w *taskWorker) notify(method string, params []byte) error {
 	if total := jsonGet(params, "total"); message == "" && total != nil {
 		message = fmt.Sprintf("%s of %s", jsonGet(params, "progress"), total)
 	}
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.progress = taskLease{Message: clipTo(cmp.Or(message, string(jsonGet(params, "progress"))), 1<<10), Reported: time.Now()}
+	message = cmp.Or(message, string(jsonGet(params, "progress")))
+	w.progress.Store(&taskLease{Message: clipTo(message, 1<<10), Reported: time.Now()})
 	signalOnce(w.renew)
 	return nil
-}
-
-func (w *taskWorker) status() taskLease {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.progress
 }
 
 // put stores the questions and lets go of the task, which their answers will
@@ -337,7 +312,7 @@ func (w *taskWorker) put(questions map[string]question) (json.RawMessage, error)
 	err := w.change(func(rec *taskRecord) {
 		rec.State = w.inv.asks().snapshot()
 		rec.Worker = ""
-		rec.Message = w.status().Message
+		rec.Message = valueOf(w.progress.Load()).Message
 		rec.Crashes = 0
 		rec.Questions = nil
 		for _, key := range slices.Sorted(maps.Keys(questions)) {
