@@ -266,14 +266,27 @@ func (l *link) request(ctx context.Context, o *outgoing) ([]byte, error) {
 		return nil, fmt.Errorf("mcp: %s: %w", o.method, l.rpc.limits.tooLarge())
 	}
 
-	var result []byte
-	reply, sent, err := l.transmit(f, m)
+	reply, err := l.transmit(f, m)
 	o.reply = reply
-	if err != nil {
-		err = l.giveUp(id, f, sent, err)
+	sent := !errors.Is(err, errNotSent)
+	// Read this before the client's own context, whose end leads to it.
+	callerLeft := err != nil && ctx.Err() != nil
+	var result []byte
+	switch {
+	case err == nil:
+		result, err = reply.outcome()
+	case sent && l.client.ctx.Err() != nil:
+		err = fmt.Errorf("%w: %w", ErrInterrupted, context.Cause(l.client.ctx))
+	case callerLeft:
+		err = contextError(ctx)
+	}
+
+	// A handshake may not be cancelled.
+	cancellable := o.method != methodInitialize && o.method != methodDiscover
+	if sent && callerLeft && cancellable {
+		l.abandon(id, f)
 	} else {
 		l.flights.take(id)
-		result, err = reply.outcome()
 	}
 	if o.probe {
 		return result, err
@@ -281,28 +294,28 @@ func (l *link) request(ctx context.Context, o *outgoing) ([]byte, error) {
 	return result, l.noteFailure(err)
 }
 
-// transmit sends a request and waits. If it fails, sent says whether the server
-// may have had it.
-func (l *link) transmit(f *flight, m *message) (reply *message, sent bool, err error) {
+// transmit sends a request and waits. Unless its error is errNotSent, the server
+// may have had the request.
+func (l *link) transmit(f *flight, m *message) (*message, error) {
 	l.client.trace(true, m.data)
 	if l.exchanger != nil {
-		reply, err = l.exchange(f, m)
+		reply, err := l.exchange(f, m)
 		if err != errReplyApart {
-			return reply, true, err
+			return reply, err
 		}
 	} else if err := l.rpc.post(f.ctx, m.data); err != nil {
-		return nil, false, fmt.Errorf("%w: %w", errNotSent, err)
+		return nil, fmt.Errorf("%w: %w", errNotSent, err)
 	}
 	select {
-	case reply = <-f.reply:
-		return reply, true, nil
+	case reply := <-f.reply:
+		return reply, nil
 	case <-f.ctx.Done():
-		return nil, true, f.ctx.Err()
+		return nil, f.ctx.Err()
 	case <-l.rpc.ctx.Done():
 		if len(f.reply) > 0 { // the end came right behind the reply
-			return <-f.reply, true, nil
+			return <-f.reply, nil
 		}
-		return nil, true, fmt.Errorf("%w: %w", ErrInterrupted, context.Cause(l.rpc.ctx))
+		return nil, fmt.Errorf("%w: %w", ErrInterrupted, context.Cause(l.rpc.ctx))
 	}
 }
 
@@ -318,27 +331,6 @@ func (l *link) exchange(f *flight, m *message) (*message, error) {
 		c.trace(false, appendError(nil, m.id, remote.err))
 	}
 	return reply, err
-}
-
-// giveUp ends a flight that got no reply, and returns the error that explains it.
-func (l *link) giveUp(id []byte, f *flight, sent bool, err error) error {
-	// Read this before the client's own context, whose end leads to it.
-	callerLeft := f.ctx.Err() != nil
-	switch {
-	case sent && l.client.ctx.Err() != nil:
-		err = fmt.Errorf("%w: %w", ErrInterrupted, context.Cause(l.client.ctx))
-	case callerLeft:
-		err = contextError(f.ctx)
-	}
-
-	// A handshake may not be cancelled.
-	cancellable := f.method != methodInitialize && f.method != methodDiscover
-	if sent && callerLeft && cancellable {
-		l.abandon(id, f)
-	} else {
-		l.flights.take(id)
-	}
-	return err
 }
 
 // noteFailure ends the link if err says that the server is no longer the one
