@@ -127,12 +127,16 @@ type ServerInfo struct {
 // bounds the connecting only: the client lives until [Client.Close].
 func Connect(ctx context.Context, t Transport, opts *ClientOptions) (*Client, error) {
 	c, err := newClient(t, valueOf(opts))
-	if err == nil {
-		err = c.connect(ctx)
-	}
 	if err != nil {
 		return nil, err
 	}
+	l, err := c.dial(ctx)
+	if err != nil {
+		c.cancel(ErrClosed)
+		return nil, err
+	}
+	c.publish(l, nil)
+	c.goroutines.spawn(func() { c.keepLinked(l) })
 	return c, nil
 }
 

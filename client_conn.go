@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -198,8 +199,11 @@ func (c *Client) withLink(ctx context.Context, o *outgoing, send func(context.Co
 // roundTrip makes a request, and repeats it only as withLink does.
 func (c *Client) roundTrip(ctx context.Context, o *outgoing) (result []byte, err error) {
 	err = c.withLink(ctx, o, func(ctx context.Context, l *link) (err error) {
-		if ctx, err = l.withCallHeader(ctx, o); err != nil {
-			return err
+		if header := valueOf(o.options).Header; len(header) > 0 {
+			if !l.dialing.streamable {
+				return errors.New("mcp: CallOptions.Header needs Streamable HTTP; on this transport, set HTTPTransport.Header")
+			}
+			ctx = context.WithValue(ctx, credentialsKey{}, func() http.Header { return header })
 		}
 		if l.dialing.streamable && l.revision.stateless() {
 			result, err = l.requestMirrored(ctx, o)

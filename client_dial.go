@@ -70,18 +70,6 @@ type sharing struct {
 	changed func()
 }
 
-// connect makes the first connection, or closes the client.
-func (c *Client) connect(ctx context.Context) error {
-	l, err := c.dial(ctx)
-	if err != nil {
-		c.cancel(ErrClosed)
-		return err
-	}
-	c.publish(l, nil)
-	c.goroutines.spawn(func() { c.keepLinked(l) })
-	return nil
-}
-
 // connectInBackground starts to connect, and keeps trying as after a loss.
 func (c *Client) connectInBackground() {
 	c.goroutines.spawn(func() { c.keepLinked(nil) })
@@ -270,17 +258,6 @@ func (c *Client) newLink(ctx context.Context, legacy bool) (*link, error) {
 	l.exchanger, _ = conn.(exchanger)
 	go l.read()
 	return l, nil
-}
-
-func (l *link) read() {
-	for {
-		m, err := l.rpc.read()
-		if err != nil {
-			l.rpc.close(err)
-			return
-		}
-		l.receiveRead(&m)
-	}
 }
 
 // handshake settles the revision, trying the stateless one first if withProbe is set.

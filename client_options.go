@@ -101,18 +101,6 @@ func newOutgoing(method string, params any) (*outgoing, error) {
 	return o, nil
 }
 
-// withCallHeader returns the context that gives a request its own headers.
-func (l *link) withCallHeader(ctx context.Context, o *outgoing) (context.Context, error) {
-	header := valueOf(o.options).Header
-	if len(header) == 0 {
-		return ctx, nil
-	}
-	if !l.dialing.streamable {
-		return nil, errors.New("mcp: CallOptions.Header needs Streamable HTTP; on this transport, set HTTPTransport.Header")
-	}
-	return context.WithValue(ctx, credentialsKey{}, func() http.Header { return header }), nil
-}
-
 // trace shows a message to ClientOptions.Trace.
 func (c *Client) trace(sent bool, message []byte) {
 	if c.opts.Trace != nil && len(message) > 0 {

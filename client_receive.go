@@ -10,17 +10,24 @@ import (
 	"unicode/utf8"
 )
 
-// receiveRead takes a message from the Conn's Read. If a wrapper has hidden the
+// read takes the messages from the Conn's Read. If a wrapper has hidden the
 // exchanger, everything comes this way, and the transport says beside the wrapper
 // which request the latest message belongs to.
-func (l *link) receiveRead(m *message) {
-	l.client.trace(false, m.data)
-	var f *flight
-	// The wrapper may have put another message in its place.
-	if tie := l.dialing.lastRead.Swap(nil); tie != nil && bytes.Equal(tie.data, m.data) {
-		f = tie.flight
+func (l *link) read() {
+	for {
+		m, err := l.rpc.read()
+		if err != nil {
+			l.rpc.close(err)
+			return
+		}
+		l.client.trace(false, m.data)
+		var f *flight
+		// The wrapper may have put another message in its place.
+		if tie := l.dialing.lastRead.Swap(nil); tie != nil && bytes.Equal(tie.data, m.data) {
+			f = tie.flight
+		}
+		l.receive(mend(&m, l.rpc.limits), f)
 	}
-	l.receive(mend(m, l.rpc.limits), f)
 }
 
 // receive sorts a message. If the transport ties it to a request, that is f.
