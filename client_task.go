@@ -36,8 +36,8 @@ type taskWait struct {
 	call   *outgoing // whose receiver gets the task's status and questions
 	id     string
 
-	answers map[string][]byte // by key, while their questions are outstanding
-	status  string            // the last message
+	answers map[string]json.RawMessage // by key, while their questions are outstanding
+	status  string                     // the last message
 	reports int
 }
 
@@ -112,7 +112,7 @@ func (w *taskWait) report(ctx context.Context, status string) {
 // server stops asking.
 func (w *taskWait) respond(ctx context.Context, requests []byte) error {
 	known := w.answers
-	w.answers = map[string][]byte{}
+	w.answers = map[string]json.RawMessage{}
 	fresh := []byte("{")
 	for key, request := range jsonMembers(requests) {
 		if answer := known[string(key)]; answer != nil {
@@ -131,12 +131,7 @@ func (w *taskWait) respond(ctx context.Context, requests []byte) error {
 	if len(w.answers) == 0 {
 		return nil
 	}
-
-	all := []byte("{")
-	for key, answer := range w.answers {
-		all = jsonAppendMember(all, key, answer)
-	}
-	_, err = w.request(ctx, methodTaskUpdate, append(all, '}'))
+	_, err = w.request(ctx, methodTaskUpdate, jsonOf(w.answers))
 	return err
 }
 
