@@ -282,21 +282,6 @@ func (h *taskHome) change(ctx context.Context, rec *taskRecord, edit func(*taskR
 // taskUnit is how many bytes of a record count as one more task.
 const taskUnit = 16 << 10
 
-// weight returns how many tasks the record counts as.
-func (rec *taskRecord) weight() int {
-	size := len(rec.Params) + len(rec.Client) + len(rec.Capabilities) + len(rec.Result) + len(valueOf(rec.Error).Data)
-	for _, value := range rec.State.Memory {
-		size += len(value)
-	}
-	for _, a := range rec.State.Answers {
-		size += len(a.Value)
-	}
-	for _, q := range rec.Questions {
-		size += len(q.Request.Params) + len(q.Answer)
-	}
-	return 1 + size/taskUnit
-}
-
 // create stores a new task, if its owner has room.
 func (h *taskHome) create(ctx context.Context, rec *taskRecord) (err error) {
 	if err := h.charge(ctx, rec); err != nil {
@@ -311,7 +296,8 @@ func (h *taskHome) create(ctx context.Context, rec *taskRecord) (err error) {
 // charge counts what a task has grown by against its owner, until it expires. Times
 // are rounded up to a few dozen to a lifetime, so the count stays a small record.
 func (h *taskHome) charge(ctx context.Context, rec *taskRecord) error {
-	growth, limit := rec.weight()-rec.Charged, h.limits.Tasks
+	weight := 1 + len(jsonOf(rec))/taskUnit
+	growth, limit := weight-rec.Charged, h.limits.Tasks
 	if growth <= 0 {
 		return nil
 	}

@@ -353,6 +353,16 @@ func TestWhatATaskComesToHoldCountsAgainstItsOwner(t *testing.T) {
 	}
 }
 
+func TestATasksErrorCountsAgainstItsOwner(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, "s", &mcp.ServerOptions{Limits: mcp.Limits{Tasks: 3}})
+		addTool(t, s, "t", func(context.Context) (string, error) {
+			return "", &mcp.Error{Code: mcp.CodeInvalidParams, Message: strings.Repeat("x", 64<<10)}
+		}, mcp.Task(nil))
+		wantError(t, clientTry(t, clientStateless.connect(t, s, nil), "t"), "Limits.Tasks")
+	})
+}
+
 func TestMiddlewareCanServeTheOlderTasksInASession(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer(t, "s", nil)
