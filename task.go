@@ -144,11 +144,11 @@ func (inv *invocation) createTask(d *detachment) (json.RawMessage, error) {
 		Capabilities: inv.capabilities,
 		Resume:       d.Resume,
 		Created:      now,
-		Updated:      now,
 		Expires:      now.Add(positiveOr(d.TTL, 24*time.Hour)),
 		State:        inv.asks().snapshot(),
 	}
-	if err := d.home.create(inv, rec); err != nil {
+	rec, err := d.home.change(inv, rec, func(*taskRecord) error { return nil })
+	if err != nil {
 		return nil, err
 	}
 	d.home.start(inv, rec)

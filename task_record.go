@@ -255,8 +255,8 @@ func newTaskID() string { return strings.ToLower(crand.Text()[:taskIDLength]) }
 // errUnchanged is how an edit says that there is nothing to do.
 var errUnchanged = errors.New("unchanged")
 
-// change stores what edit makes of a task, which it may use up, and returns that.
-// If another change comes first, it loads the task and calls edit again.
+// change stores what edit makes of a task, which may be new and which it may use up,
+// and returns that. If another change comes first, it loads the task and calls edit again.
 func (h *taskHome) change(ctx context.Context, rec *taskRecord, edit func(*taskRecord) error) (*taskRecord, error) {
 	for {
 		err := edit(rec)
@@ -281,17 +281,6 @@ func (h *taskHome) change(ctx context.Context, rec *taskRecord, edit func(*taskR
 
 // taskUnit is how many bytes of a record count as one more task.
 const taskUnit = 16 << 10
-
-// create stores a new task, if its owner has room.
-func (h *taskHome) create(ctx context.Context, rec *taskRecord) (err error) {
-	if err := h.charge(ctx, rec); err != nil {
-		return err
-	}
-	if rec.sealed, err = h.write(ctx, rec.ID, nil, rec, rec.Expires); err == nil && rec.sealed == nil {
-		return errTaskStore // no other task can have had that id
-	}
-	return err
-}
 
 // charge counts what a task has grown by against its owner, until it expires. Times
 // are rounded up to a few dozen to a lifetime, so the count stays a small record.
