@@ -10,7 +10,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
-	"sync"
 	"time"
 )
 
@@ -121,42 +120,38 @@ func (l sealedLine) boundTo() []byte {
 	return append(jsonAppendCanonical(bound, args), ']')
 }
 
-// A sealer encrypts and authenticates with AES-256-GCM.
-type sealer struct {
-	keys    [][]byte
-	once    sync.Once
-	ciphers []cipher.AEAD
+// A sealer encrypts and authenticates with AES-256-GCM. The first of its ciphers
+// seals, and any opens.
+type sealer []cipher.AEAD
+
+// newSealer makes up a key if it is given none.
+func newSealer(keys [][]byte) (s sealer) {
+	if len(keys) == 0 {
+		keys = [][]byte{[]byte(rand.Text())}
+	}
+	for _, key := range keys {
+		// The label names the format: state of another one will not open.
+		derived := sha256.Sum256(append([]byte("mcp requestState 1\x00"), key...))
+		block, _ := aes.NewCipher(derived[:]) // neither fails for a key of this size
+		aead, _ := cipher.NewGCMWithRandomNonce(block)
+		s = append(s, aead)
+	}
+	return s
 }
 
-func (s *sealer) aeads() []cipher.AEAD {
-	s.once.Do(func() {
-		if len(s.keys) == 0 {
-			s.keys = [][]byte{[]byte(rand.Text())}
-		}
-		for _, key := range s.keys {
-			// The label names the format: state of another one will not open.
-			derived := sha256.Sum256(append([]byte("mcp requestState 1\x00"), key...))
-			block, _ := aes.NewCipher(derived[:]) // neither fails for a key of this size
-			aead, _ := cipher.NewGCMWithRandomNonce(block)
-			s.ciphers = append(s.ciphers, aead)
-		}
-	})
-	return s.ciphers
-}
-
-func (s *sealer) seal(plain, bound []byte) string {
+func (s sealer) seal(plain, bound []byte) string {
 	return base64.RawURLEncoding.EncodeToString(s.appendSealed(nil, plain, bound))
 }
 
-func (s *sealer) appendSealed(dst, plain, bound []byte) []byte {
-	return s.aeads()[0].Seal(dst, nil, plain, bound)
+func (s sealer) appendSealed(dst, plain, bound []byte) []byte {
+	return s[0].Seal(dst, nil, plain, bound)
 }
 
 // sealOverhead is the size of a seal's nonce and tag.
 const sealOverhead = 28
 
 // open calls boundTo only for what could be a state, since that may be costly.
-func (s *sealer) open(state string, boundTo func() []byte) ([]byte, bool) {
+func (s sealer) open(state string, boundTo func() []byte) ([]byte, bool) {
 	sealed, err := base64.RawURLEncoding.Strict().DecodeString(state)
 	if err != nil || len(sealed) < sealOverhead {
 		return nil, false
@@ -164,8 +159,8 @@ func (s *sealer) open(state string, boundTo func() []byte) ([]byte, bool) {
 	return s.openBytes(sealed, boundTo())
 }
 
-func (s *sealer) openBytes(sealed, bound []byte) ([]byte, bool) {
-	for _, aead := range s.aeads() {
+func (s sealer) openBytes(sealed, bound []byte) ([]byte, bool) {
+	for _, aead := range s {
 		if plain, err := aead.Open(nil, nil, sealed, bound); err == nil {
 			return plain, true
 		}

@@ -123,8 +123,8 @@ func NewServer(name, version string, opts *ServerOptions) *Server {
 			s.hub.muted |= kind.feature()
 		}
 	}
-	s.sealer.keys = slices.Clone(o.StateKeys)
-	s.tasks = taskHome{store: o.Tasks, lasting: o.Tasks != nil, sealer: &s.sealer, limits: s.limits, log: s.log}
+	s.sealer = newSealer(o.StateKeys)
+	s.tasks = taskHome{store: o.Tasks, lasting: o.Tasks != nil, sealer: s.sealer, limits: s.limits, log: s.log}
 	if o.Tasks == nil {
 		s.tasks.store = newMemoryTaskStore()
 	}

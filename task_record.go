@@ -129,7 +129,7 @@ func (rec *taskRecord) interrupt() {
 type taskHome struct {
 	store   TaskStore
 	lasting bool // it was given in the options
-	sealer  *sealer
+	sealer  sealer
 	limits  *Limits
 	log     *slog.Logger
 
