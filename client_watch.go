@@ -401,12 +401,8 @@ func (set *listenSet) run(ctx context.Context, st *listenStream) {
 	watches, replaced := set.prepare(st)
 	filter := listenFilter{URIs: slices.Sorted(maps.Keys(watches))}
 	granted, open, err := set.link.listen(ctx, filter, func(m *message) {
-		uri := jsonString(jsonGet(m.params, "uri"))
-		for watched, w := range watches {
-			// Whatever a request for one resource hears is about that.
-			if len(watches) == 1 || uri == watched || isBeneath(uri, watched) {
-				w.hear(m)
-			}
+		if m.method == noteUpdated {
+			tellWatches(watches, jsonString(jsonGet(m.params, "uri")))
 		}
 	})
 	if err == nil {
@@ -421,6 +417,22 @@ func (set *listenSet) run(ctx context.Context, st *listenStream) {
 	defer set.mu.Unlock()
 	for seat := range st.seats {
 		seat.end(context.Cause(open))
+	}
+}
+
+// tellWatches passes on an update to those that share a request. It is for the one
+// watch, or for that of its URI, or for those above it.
+func tellWatches(watches map[string]*clientWatch, uri string) {
+	named := watches[uri] != nil
+	for watched, w := range watches {
+		above := isBeneath(uri, watched)
+		switch {
+		case above && named:
+			// It may be meant for the other watch alone, which may be another user's.
+			w.tell(news{kind: KindResource, uri: watched})
+		case above || uri == watched || len(watches) == 1:
+			w.tell(news{kind: KindResource, uri: uri})
+		}
 	}
 }
 

@@ -83,11 +83,11 @@ func TestAnUpdateToAPartReachesTheWholeOnASharedRequest(t *testing.T) {
 		// The first gets no answer, so the others gather behind it.
 		var heard clientTrail
 		for _, uri := range []string{"file:///first", "file:///src", "file:///src/a.go"} {
-			go c.OnResourceUpdated(t.Context(), uri, func(context.Context, string) { heard.add("%s heard", uri) })
+			go c.OnResourceUpdated(t.Context(), uri, func(_ context.Context, of string) { heard.add("%s heard of %s;", uri, of) })
 			synctest.Wait()
 		}
 		pause(t.Context(), 2*time.Second)
-		equal(t, []int{heard.count("src heard"), heard.count("a.go heard")}, []int{1, 1})
+		equal(t, []int{heard.count("src heard of file:///src;"), heard.count("a.go heard of file:///src/a.go;")}, []int{1, 1})
 	})
 }
 
