@@ -504,8 +504,8 @@ func (set *listenSet) refused(st *listenStream, replaced []*listenStream, count 
 	defer set.mu.Unlock()
 	set.standing = append(set.standing, replaced...)
 
-	// The server may have refused it for its size, so try half.
-	if count > 1 && isRemote(err) {
+	// Unless the server is just busy, it may have refused it for its size, so try half.
+	if count > 1 && isRemote(err) && remoteCode(err) != CodeInternalError {
 		set.most = min(set.most, count/2)
 		for seat := range st.seats {
 			set.gatheringLocked().add(seat)

@@ -66,6 +66,31 @@ func TestManySubscriptionsShareFewRequestsAndEachHearsItsOwn(t *testing.T) {
 	}
 }
 
+func TestSubscriptionsStillShareAfterTheServerWasBusy(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, open, _ := listenCounter(t, mcp.Limits{})
+		var busy atomic.Bool
+		s.Use(func(next mcp.HandlerFunc) mcp.HandlerFunc {
+			return func(ctx context.Context, req *mcp.Request) (any, error) {
+				if busy.Load() {
+					return nil, &mcp.Error{Code: mcp.CodeInternalError, Message: "busy"}
+				}
+				return next(ctx, req)
+			}
+		})
+		c := clientStateless.dial(t, mcp.InProcess(s), nil)
+		for i := range 100 {
+			busy.Store(i == 8)
+			_, err := c.OnResourceUpdated(t.Context(), fmt.Sprint("doc://", i), func(context.Context, string) {})
+			equal(t, err != nil, busy.Load())
+		}
+		pause(t.Context(), 2*time.Second)
+		if n := open.Load(); n > 16 {
+			t.Errorf("%d requests are open", n)
+		}
+	})
+}
+
 func TestAnUpdateToAPartReachesTheWholeOnASharedRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const both = `"resourceSubscriptions":["file:///src","file:///src/a.go"]`
