@@ -520,6 +520,9 @@ func (m *uriMatcher) takeQuery(uri string) (rest string, params [][]string, ok b
 	for param := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' }) {
 		bin, ok := m.binOf[uriParamName(param)]
 		if !ok {
+			bin, ok = m.binOf[""] // that of a parameter whose name is a variable
+		}
+		if !ok {
 			bin = len(m.query)
 		}
 		full := len(params[bin]) == m.fixed && !m.open
