@@ -53,6 +53,8 @@ func (inv *invocation) newParkedCall(ctx context.Context, req *Request) *parkedC
 	p.outer.Store(inv)
 	p.inv.Context, p.inv.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
 	p.inv.caller = inv.caller
+	from := *inv.origin // which is part of a request that will have ended
+	p.inv.origin = &from
 	p.inv.line = p
 	p.inv.server = inv.server
 	p.inv.req = *req
