@@ -13,7 +13,8 @@ import (
 
 // AwaitTask is [Call] for a call that was made earlier and became a task, even
 // before the program restarted; see [CallOptions.OnTask]. As there, ending the
-// context cancels the task, and closing the client does not.
+// context cancels the task, and closing the client does not. A task does not name
+// its tool, so [ClientOptions.ValidateResults] does not apply.
 func AwaitTask[Out any](ctx context.Context, c *Client, id string) (Out, error) {
 	var out Out
 	o := &outgoing{method: methodTaskGet, params: jsonOf(taskParams{ID: id}), awaits: true}
