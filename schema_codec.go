@@ -26,11 +26,16 @@ import (
 type schemaDecoder struct {
 	published []byte   // the schema to list, compact
 	warnings  []string // of tags that were not understood
-	schema    *schema
 	plan      *schemaPlan
 	strict    bool
 	hostKeys  bool
 	slack     int // bytes that decoding may take beyond the jsonWeight of the arguments
+
+	// The schema is compiled once to find its faults, and again on first use. Most
+	// tools of a large server are never called, and a compiled schema is ten times
+	// its text in small objects, which every garbage collection would have to mark.
+	compile sync.Once
+	schema  *schema
 }
 
 type schemaDecoderKey struct {
@@ -72,7 +77,21 @@ func newSchemaDecoder(t reflect.Type, given []byte, o schemaOptions) (*schemaDec
 			given = []byte(`{"type":"object","properties":{}}`)
 		}
 	}
-	s, err := compileSchema(given)
+	s, err := compileArguments(given)
+	if err != nil {
+		return nil, err
+	}
+	d := &schemaDecoder{published: s.resource.document.text, plan: plan, strict: o.strict, hostKeys: o.hostKeys, slack: slack}
+	d.warnings = distinct(w.warnings)
+	if shared {
+		schemaDecoders.Store(key, d)
+	}
+	return d, nil
+}
+
+// compileArguments is compileSchema for an object whose defaults are to be filled in.
+func compileArguments(text []byte) (*schema, error) {
+	s, err := compileSchema(text)
 	if err != nil {
 		return nil, err
 	}
@@ -80,15 +99,7 @@ func newSchemaDecoder(t reflect.Type, given []byte, o schemaOptions) (*schemaDec
 	if jsonString(jsonGet(document.text, "type")) != "object" {
 		return nil, errors.New(`schema: the root must have "type":"object"`)
 	}
-	if err := document.prepareDefaults(); err != nil {
-		return nil, err
-	}
-	d := &schemaDecoder{published: document.text, schema: s, plan: plan, strict: o.strict, hostKeys: o.hostKeys, slack: slack}
-	d.warnings = distinct(w.warnings)
-	if shared {
-		schemaDecoders.Store(key, d)
-	}
-	return d, nil
+	return s, document.prepareDefaults()
 }
 
 // decode converts args, fills in defaults, validates the result and stores it
@@ -102,6 +113,7 @@ func (d *schemaDecoder) decodePast(args, longestText []byte, dst reflect.Value) 
 	if jsonAbsent(args) {
 		args = []byte("{}")
 	}
+	d.compile.Do(func() { d.schema, _ = compileArguments(d.published) }) // it has passed before
 	r := schemaNewRun()
 	defer r.release()
 	r.longestText = longestText
