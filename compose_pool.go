@@ -230,7 +230,7 @@ func (up *upstream) use(r *relay, key channelKey, header http.Header) (ch *chann
 		ch = nil
 	}
 	if ch == nil {
-		if ch, err = up.addLocked(key, holder); err != nil {
+		if ch, err = up.addLocked(key, holder, header); err != nil {
 			return nil, err
 		}
 		ch.personal = key.owner == r.owner()
@@ -241,7 +241,8 @@ func (up *upstream) use(r *relay, key channelKey, header http.Header) (ch *chann
 	return ch, nil
 }
 
-func (up *upstream) addLocked(key channelKey, holder string) (*channel, error) {
+// addLocked makes a channel, which may dial with header before this returns.
+func (up *upstream) addLocked(key channelKey, holder string, header http.Header) (*channel, error) {
 	if up.ctx.Err() != nil {
 		return nil, ErrClosed
 	}
@@ -257,6 +258,7 @@ func (up *upstream) addLocked(key channelKey, holder string) (*channel, error) {
 	if err != nil {
 		return nil, err
 	}
+	ch.header.Store(header)
 	ch.holder = holder
 	ch.closed = make(chan struct{})
 	ch.tasks = map[string]*time.Timer{}

@@ -5,6 +5,7 @@ package mcp_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net/http"
 	"slices"
@@ -224,6 +225,26 @@ func TestCredentialsAreEachUsersOwnUpstream(t *testing.T) {
 		}
 		wantError(t, log, "vault 7", "the caller's own token")
 		equal(t, slices.ContainsFunc([]string{"Bearer", "up-ada"}, func(secret string) bool { return strings.Contains(log.Error(), secret) }), false)
+	})
+}
+
+// A WebSocket shows its credentials once, as it is dialled beside the call that needs it.
+func TestANewConnectionIsNeverDialledWithTheGatewaysCredentials(t *testing.T) {
+	t.Parallel()
+	eachOf(t, []string{mcp.TransportWebSocket}, func(t *testing.T, w wire) {
+		p := proxy(t, poolProtected(t, w), &mcp.ProxyOptions{
+			Credentials: func(ctx context.Context) (http.Header, error) {
+				if id := mcp.BindingFrom(ctx).Principal.ID; id != "" {
+					return http.Header{"Authorization": {"Bearer up-" + id}}, nil
+				}
+				return nil, nil
+			},
+		})
+		for i := range 200 {
+			user := fmt.Sprint("user", i)
+			c := w.dial(t, mcp.InProcessAs(p, mcp.Principal{ID: user}, nil), nil)
+			equal(t, call[string](t, c, "who", nil), "up-"+user)
+		}
 	})
 }
 
