@@ -17,14 +17,16 @@ import (
 // ServeStdio serves the client on standard input and output as [Server.Serve]
 // does. Since a server on stdio lives as long as its client, it then calls
 // [Server.Shutdown], with ten seconds to do it in. Nothing else in the program
-// may read standard input or write to standard output.
+// may write to standard output.
 func (s *Server) ServeStdio(ctx context.Context) error {
 	restoreSignals := surviveBrokenPipes()
 	defer restoreSignals()
-	conn := newLineConn(os.Stdin, os.Stdout)
+	in, restoreStdin := polledStdin()
+	conn := newLineConn(in, os.Stdout)
 	cs := s.newConnServer(ctx, conn, origin{transport: TransportStdio})
 	cs.hasNext = conn.hasShortMessage
 	err := cs.serve(ctx)
+	restoreStdin()
 
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()

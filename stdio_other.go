@@ -2,7 +2,7 @@
 
 package mcp
 
-// This file does without what stdio_unix.go uses: process groups and signals.
+// This file does without what stdio_unix.go uses: process groups, signals and polling.
 
 import (
 	"os"
@@ -24,3 +24,5 @@ func signalGroup(p *os.Process, kill bool) {
 }
 
 func surviveBrokenPipes() (restore func()) { return func() {} }
+
+func polledStdin() (in *os.File, restore func()) { return os.Stdin, func() {} }

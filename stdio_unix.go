@@ -3,13 +3,14 @@
 package mcp
 
 // This file is what stdio does in the way of Unix: it reaches all of a child's
-// descendants through its process group, and outlives SIGPIPE.
+// descendants through its process group, outlives SIGPIPE, and polls standard input.
 
 import (
 	"os"
 	"os/exec"
 	"os/signal"
 	"syscall"
+	"time"
 )
 
 // prepareChild gives the child a process group of its own.
@@ -58,4 +59,35 @@ func surviveBrokenPipes() (restore func()) {
 	broken := make(chan os.Signal, 1)
 	signal.Notify(broken, syscall.SIGPIPE)
 	return func() { signal.Stop(broken) }
+}
+
+// polledStdin returns standard input in a form that the runtime can poll, if it
+// is a pipe or a socket of its own. A blocking read is cheaper but cannot be
+// interrupted, so it would take input from the program after ServeStdio returns.
+func polledStdin() (in *os.File, restore func()) {
+	unchanged := func() {}
+	info, err := os.Stdin.Stat()
+	if err != nil || info.Mode()&(os.ModeNamedPipe|os.ModeSocket) == 0 {
+		return os.Stdin, unchanged
+	}
+	if err := os.Stdin.SetReadDeadline(time.Time{}); err == nil {
+		return os.Stdin, unchanged // it is polled already
+	}
+	for _, out := range []*os.File{os.Stdout, os.Stderr} {
+		if other, err := out.Stat(); err == nil && os.SameFile(info, other) {
+			return os.Stdin, unchanged // its writes would stop blocking too
+		}
+	}
+
+	// The lock keeps a child that starts now from inheriting the copy.
+	stdin := int(os.Stdin.Fd())
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, err := syscall.Dup(stdin)
+	if err != nil {
+		return os.Stdin, unchanged
+	}
+	syscall.CloseOnExec(fd)
+	_ = syscall.SetNonblock(fd, true) // else the copy blocks, and still works
+	return os.NewFile(uintptr(fd), os.Stdin.Name()), func() { _ = syscall.SetNonblock(stdin, false) }
 }

@@ -107,6 +107,33 @@ func childCommand(t *testing.T, role string) *mcp.StdioTransport {
 	return mcp.Command(self, "child="+role)
 }
 
+func TestStandardInputIsTheProgramsAgainAfterServeStdio(t *testing.T) {
+	var ends [2]int
+	must(t, syscall.Pipe(ends[:])) // unlike os.Pipe it blocks, as an inherited one does
+	in, host := os.NewFile(uintptr(ends[0]), "in"), os.NewFile(uintptr(ends[1]), "host")
+	defer in.Close()
+	defer host.Close()
+	replies, out, err := os.Pipe()
+	must(t, err)
+	defer replies.Close()
+	defer func(in, out *os.File) { os.Stdin, os.Stdout = in, out }(os.Stdin, os.Stdout)
+	os.Stdin, os.Stdout = in, out
+
+	ctx, cancel := context.WithCancel(t.Context())
+	served := make(chan error)
+	go func() { served <- newServer(t, "s", nil).ServeStdio(ctx) }()
+	fmt.Fprintln(host, requestLine(1, "tools/list", statelessMeta))
+	_, err = bufio.NewReader(replies).ReadString('\n')
+	must(t, err)
+	cancel()
+	<-served
+
+	fmt.Fprintln(host, "for the program")
+	line, err := bufio.NewReader(in).ReadString('\n')
+	must(t, err)
+	equal(t, line, "for the program\n")
+}
+
 func TestChildMayPrintBannersAndLogsAndOutlivesTheConnectContext(t *testing.T) {
 	t.Parallel()
 	var copied clientTrail
