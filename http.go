@@ -99,7 +99,6 @@ type httpHandler struct {
 	opts     HTTPOptions
 	public   *url.URL // nil unless given
 	sessions sessionTable
-	quiet    quietPosts
 }
 
 func (h *httpHandler) configure() error {

@@ -85,14 +85,13 @@ type post struct {
 	events sseWriter
 	held   claim
 
-	session   *session     // or nil
-	place     *httpSession // the session's
-	busy      atomic.Bool  // it keeps its session from being idle
-	keepAlive *time.Timer  // guarded by the mutex of quietPosts
+	session *session     // or nil
+	place   *httpSession // the session's
+	busy    atomic.Bool  // it keeps its session from being idle
 
-	mu      sync.Mutex
-	running bool         // from begin to finish
-	stream  *eventStream // with a session, once the response is a stream
+	mu        sync.Mutex
+	keepAlive *time.Timer  // nil once the reply is ready
+	stream    *eventStream // with a session, once the response is a stream
 }
 
 // serve reads the message, and joins it to the session of that id, if not "".
@@ -336,8 +335,7 @@ func (p *post) begin() {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.running = true
-	p.quiet.add(p)
+	p.keepAlive = time.AfterFunc(p.server.limits.KeepAlive, p.probe)
 }
 
 // probe keeps a quiet response alive, and finds out if its client has gone.
@@ -354,8 +352,8 @@ func (p *post) probe() {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.running {
-		p.quiet.add(p)
+	if p.keepAlive != nil {
+		p.keepAlive.Reset(p.server.limits.KeepAlive)
 	}
 }
 
@@ -371,7 +369,7 @@ func (p *post) send(msgs ...[]byte) error {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.running {
+	if p.keepAlive == nil {
 		return errors.New("the call is over")
 	}
 	if p.session == nil {
@@ -389,8 +387,8 @@ func (p *post) finish(reply []byte, status int, hadRequest bool) {
 	p.server.trace(true, p.sessionID(), reply)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.running = false
-	p.quiet.remove(p)
+	p.keepAlive.Stop()
+	p.keepAlive = nil
 	defer p.events.finish()
 
 	onlyEvents := !accepts(p.r, mimeJSON) && accepts(p.r, mimeEvents)
@@ -406,40 +404,4 @@ func (p *post) finish(reply []byte, status int, hadRequest bool) {
 	default:
 		p.server.writeJSON(p.w, status, reply)
 	}
-}
-
-// quietPosts probes each post that has been in it for Limits.KeepAlive. Most leave
-// long before, so a post gets a timer only if a sweep finds it there.
-type quietPosts struct {
-	mu  sync.Mutex
-	due map[*post]time.Time // of those that have no timer; nil unless a sweep is to come
-}
-
-func (q *quietPosts) add(p *post) {
-	interval := p.server.limits.KeepAlive
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	if q.due == nil {
-		q.due = map[*post]time.Time{}
-		time.AfterFunc(interval, q.sweep)
-	}
-	q.due[p] = time.Now().Add(interval)
-}
-
-func (q *quietPosts) remove(p *post) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	delete(q.due, p)
-	if p.keepAlive != nil {
-		p.keepAlive.Stop()
-	}
-}
-
-func (q *quietPosts) sweep() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for p, due := range q.due {
-		p.keepAlive = time.AfterFunc(time.Until(due), p.probe)
-	}
-	q.due = nil
 }
