@@ -222,9 +222,6 @@ const (
 // writer, so that writing it needs no deadline.
 const httpBuffered = 4 << 10
 
-// jsonType is the value of a Content-Type header. Messages share it.
-var jsonType = []string{mimeJSON}
-
 // readBody reads a message whose length, or -1, the peer has declared. It reads to
 // the end, since middleware that decompresses a body may leave its old length.
 // Between reads it calls proceed, with the memory that it needs in order to grow, or 0.

@@ -176,7 +176,7 @@ func (s *Server) writeJSON(w http.ResponseWriter, status int, body []byte) {
 	// the handler never returns: see post.failureStatus.
 	short := len(body) <= 1<<10
 	header := w.Header()
-	header["Content-Type"] = jsonType
+	header["Content-Type"] = []string{mimeJSON}
 	if !short || header["Connection"] != nil {
 		header.Set("Content-Length", strconv.Itoa(len(body)))
 	}

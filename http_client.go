@@ -201,7 +201,7 @@ func (p *httpPeer) send(ctx context.Context, header http.Header, body []byte) (*
 		getBody = func() (io.ReadCloser, error) { return io.NopCloser(movingBody{bytes.NewReader(body), moved}), nil }
 	}
 
-	header["Content-Type"] = jsonType
+	header["Content-Type"] = []string{mimeJSON}
 	req := p.request(httptrace.WithClientTrace(ctx, trace), http.MethodPost, header)
 	req.ContentLength = int64(len(body))
 	req.GetBody = getBody
@@ -242,8 +242,8 @@ func (p *httpPeer) boundWrite(ctx context.Context, trace *httptrace.ClientTrace)
 	return ctx, moved, stop
 }
 
-// A movingBody reports each time that net/http, having written one piece of a
-// request, comes for the next.
+// A movingBody reports each time that its reader comes for another piece, so that
+// a deadline can be renewed.
 type movingBody struct {
 	io.Reader
 	moved func()

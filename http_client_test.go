@@ -457,3 +457,29 @@ func TestLongMessageMayTakeLongWhileItMoves(t *testing.T) {
 		equal(t, len(call[string](t, c, "ask", nil)), len(long))
 	})
 }
+
+// Middleware may rewrite a header in place, as when it redacts one for a log.
+func TestNoTwoMessagesShareTheValueOfAHeader(t *testing.T) {
+	eachOf(t, []string{mcp.TransportStreamable}, func(t *testing.T, w wire) {
+		redact := func(header http.Header) {
+			for _, values := range header {
+				values[0] = "redacted"
+			}
+		}
+		h := clientShop(t, nil, nil).HTTPHandler(nil)
+		client := serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			h.ServeHTTP(w, r)
+			redact(w.Header())
+		}))
+		next := client.Transport
+		client.Transport = roundTripFunc(func(r *http.Request) (*http.Response, error) {
+			sent := r.Clone(r.Context())
+			redact(r.Header)
+			return next.RoundTrip(sent)
+		})
+		c := w.dial(t, w.url(client), nil)
+		for range 2 {
+			equal(t, call[string](t, c, "hello", nil), mcp.TransportStreamable)
+		}
+	})
+}

@@ -99,9 +99,9 @@ paths:
 	openapiEqual(t, openapiNotes(r.call("post_a", `{}`)), "X-Job: 7")
 }
 
-type openapiTransport func(*http.Request) (*http.Response, error)
+type roundTripFunc func(*http.Request) (*http.Response, error)
 
-func (f openapiTransport) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func TestOpenAPISwaggerFindsTheServer(t *testing.T) {
 	for _, c := range []struct{ root, own, source, want string }{
@@ -113,7 +113,7 @@ func TestOpenAPISwaggerFindsTheServer(t *testing.T) {
 		{"basePath: /v1", "", "http://docs.example:81/x/swagger.json", "http://docs.example:81/v1/a"},
 	} {
 		var got string
-		client := &http.Client{Transport: openapiTransport(func(r *http.Request) (*http.Response, error) {
+		client := &http.Client{Transport: roundTripFunc(func(r *http.Request) (*http.Response, error) {
 			got = r.URL.String()
 			return &http.Response{StatusCode: http.StatusNoContent, Body: http.NoBody}, nil
 		})}

@@ -11,8 +11,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -31,19 +31,15 @@ type streamableConn struct {
 	session http.Header // its id and revision, from the reply to initialize
 }
 
-// Requests share these values of headers.
-var (
-	acceptBoth      = []string{mimeJSON + ", " + mimeEvents}
-	statesStateless = []string{RevisionStateless}
-)
-
 // sessionHeader returns the headers for a request, with the session's if there is one.
 func (c *streamableConn) sessionHeader(ctx context.Context) http.Header {
 	header := c.newHeader(ctx)
-	header["Accept"] = acceptBoth
+	header["Accept"] = []string{mimeJSON + ", " + mimeEvents}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.Copy(header, c.session)
+	for name, values := range c.session {
+		header[name] = slices.Clone(values) // a RoundTripper may write over them
+	}
 	return header
 }
 
@@ -115,7 +111,7 @@ func (c *streamableConn) postRequest(ctx context.Context, m *message) (_ *http.R
 
 // mirrorInHeaders repeats the parts of a stateless request that intermediaries route by.
 func (c *streamableConn) mirrorInHeaders(header http.Header, m *message) {
-	header[headerRevision] = statesStateless
+	header[headerRevision] = []string{RevisionStateless}
 	header[headerMethod] = []string{m.method}
 	row := methodNamed(m.method)
 	if !row.mirrorsTarget() {
