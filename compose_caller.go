@@ -141,18 +141,18 @@ const maxGuests = 16
 func (ch *channel) admit(from *caller) bool {
 	// A server on stdio may well have one caller. One on HTTP has to expect more.
 	var g *guest
-	if from.session != nil && (ch.personal || isLocal(from)) {
+	if from.session != nil && (ch.key.personal || isLocal(from)) {
 		g = ch.up.guestFor(from)
 	}
 
 	ch.mu.Lock()
 	defer ch.mu.Unlock()
-	if ch.personal {
+	if ch.key.personal {
 		ch.guests = slices.DeleteFunc(ch.guests, func(g *guest) bool { return g.gone.Load() })
 	}
 	switch {
 	case slices.Contains(ch.guests, g):
-	case !ch.personal && ch.roots.told:
+	case !ch.key.personal && ch.roots.told:
 		return false
 	case g == nil || len(ch.guests) == maxGuests:
 		ch.crowded = true
@@ -205,7 +205,7 @@ func (up *upstream) greet(from *caller) {
 // relays. What a server asks on connecting is for r only if r's caller owns the
 // connection, so anyone else is counted only afterwards.
 func (ch *channel) enter(ctx context.Context, r *relay) (*link, error) {
-	if ch.personal {
+	if ch.key.personal {
 		ch.count(r)
 	} else {
 		defer ch.count(r)
@@ -310,11 +310,11 @@ const rootsGrace = 250 * time.Millisecond
 // noteRootsAskedLocked sees a question for the roots, with the waiting relay and
 // the sole guest. Either may be nil.
 func (ch *channel) noteRootsAskedLocked(r *relay, g *guest) {
-	ch.roots.kept = ch.roots.kept || r == nil || ch.personal
+	ch.roots.kept = ch.roots.kept || r == nil || ch.key.personal
 	switch {
 	case !ch.roots.kept:
 		return
-	case r != nil && (ch.personal || g != nil) && declares(r.inv.capabilities, "roots"):
+	case r != nil && (ch.key.personal || g != nil) && declares(r.inv.capabilities, "roots"):
 		ch.roots.of = r.caller
 	case g != nil && g.listens() && declares(g.caller.capabilities, "roots"):
 		ch.roots.of = g.caller.session.id
@@ -346,7 +346,7 @@ func (ch *channel) rootsAnswered() {
 // connection's one caller before that caller's request.
 func (ch *channel) shareRoots(ctx context.Context, from *caller, name string) {
 	ch.mu.Lock()
-	isOwn := ch.personal || ch.soleGuestLocked() != nil
+	isOwn := ch.key.personal || ch.soleGuestLocked() != nil
 	stale := ch.roots.kept && isOwn && ch.roots.of != name && declares(from.capabilities, "roots")
 	if stale {
 		ch.roots.of = name

@@ -395,7 +395,7 @@ func (up *upstream) addUnlocked(shown map[slot]*listed) {
 
 // viewer returns the ownerName of the connection's one caller, or "".
 func (ch *channel) viewer() string {
-	if ch.personal {
+	if ch.key.personal {
 		return ch.key.owner
 	}
 	if g := ch.soleGuest(); g != nil {

@@ -21,6 +21,7 @@ import (
 // A channelKey says who may share a connection. The zero key is the main one's.
 type channelKey struct {
 	owner        string // a caller, or whoever has certain credentials; "" for anyone
+	personal     bool   // the owner is one caller
 	session      bool   // it speaks the session era although the upstream has both
 	capabilities string // what it declares, if not everything
 }
@@ -29,7 +30,6 @@ type channelKey struct {
 type channel struct {
 	up        *upstream
 	key       channelKey
-	personal  bool // its owner is one caller
 	client    *Client
 	closed    chan struct{} // closed when it has given up its place
 	header    atomic.Value  // the latest credentials, an http.Header, for what no call sends
@@ -188,6 +188,7 @@ func (up *upstream) channelKeyFor(r *relay, header http.Header, main *link, apar
 			key.owner = fmt.Sprintf("credentials %q", header)
 		}
 	}
+	key.personal = key.owner != "" && key.owner == r.owner()
 	return key
 }
 
@@ -233,7 +234,6 @@ func (up *upstream) use(r *relay, key channelKey, header http.Header) (ch *chann
 		if ch, err = up.addLocked(key, holder, header); err != nil {
 			return nil, err
 		}
-		ch.personal = key.owner == r.owner()
 	}
 	ch.mixed = ch.mixed || holder != ch.holder
 	ch.users++
@@ -417,7 +417,7 @@ func (ch *channel) holdQuestion(ctx context.Context, holder string) (_ context.C
 	defer ch.mu.Unlock()
 	ch.questions = append(ch.questions, q)
 	limit := ch.client.limits.Calls
-	if len(ch.questions) >= max(2, limit-limit/16) && !ch.personal {
+	if len(ch.questions) >= max(2, limit-limit/16) && !ch.key.personal {
 		held := map[string]int{}
 		for _, open := range ch.questions {
 			held[open.holder]++

@@ -368,3 +368,21 @@ func TestAbandonedQuestionsLeaveASharedSessionsPlacesToOthers(t *testing.T) {
 		must(t, <-done)
 	})
 }
+
+// A session of a shared principal is a caller apart, and so its roots are not the principal's.
+func TestASharedPrincipalsCallDoesNotJoinItsSessionsConnection(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		team := mcp.Principal{ID: "team", Shared: true}
+		p := proxy(t, soleUpstream{}, &mcp.ProxyOptions{
+			Credentials: func(context.Context) (http.Header, error) { return http.Header{"X-Key": {"k"}}, nil },
+		})
+		local := wire{revision: mcp.RevisionSession}.dial(t, mcp.InProcessAs(p, team, nil), rooted("file:///ada"))
+		equal(t, call[string](t, local, "roots", nil), "file:///ada")
+
+		remote := wire{mcp.TransportStreamable, mcp.RevisionStateless}
+		c := remote.dial(t, remote.to(t, p, &mcp.HTTPOptions{
+			Authenticate: func(*http.Request) (mcp.Principal, error) { return team, nil },
+		}), nil)
+		equal(t, call[string](t, c, "roots", nil), "none")
+	})
+}

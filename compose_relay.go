@@ -219,7 +219,7 @@ func (r *relay) finish(ctx context.Context, err error) error {
 	}
 	// A single call's own connection ends with its last round. Until then it
 	// may be the only one that knows the requestState.
-	if ch.personal && isOneCall(&r.inv.caller) && visits == nil {
+	if ch.key.personal && isOneCall(&r.inv.caller) && visits == nil {
 		if again, _ := r.out.needsInput(); !again {
 			ch.closeWhenIdle()
 		}
