@@ -203,9 +203,12 @@ func (cs *connServer) start(m *message, o *origin, held claim) (refusal []byte, 
 	}
 	r.held = held
 	alone := cs.unsent.Add(1) == 1
-	if alone && cs.hasNext != nil && !cs.slow {
+	switch {
+	case cs.hasNext == nil: // on legacy SSE several goroutines may be here
+		cs.pool.add(connCall{r, ticket, false})
+	case alone && !cs.slow:
 		cs.own = connCall{r, ticket, cs.hasNext()}
-	} else {
+	default:
 		cs.slow = false
 		cs.pool.add(connCall{r, ticket, false})
 	}

@@ -32,3 +32,21 @@ func TestStreamableDoesNotKnowALegacySession(t *testing.T) {
 		hasAll(t, c.expect(404, "POST /mcp?sessionId=other", cancelLine(1), session), "unknown session")
 	})
 }
+
+func TestALegacySessionTakesPostsSideBySide(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, "s", nil)
+		addTool(t, s, "quick", says("at once"))
+		c := newCurl(t, s, nil)
+		stream := c.open("GET /mcp/sse", "")
+		next := eventsOf(t, stream)
+		next("event: endpoint")
+		for i := range 200 {
+			go c.expect(202, "POST /mcp/sse?sessionId="+stream.Header.Get("Mcp-Session-Id"), requestLine(i, "tools/call", `"name":"quick"`, statelessMeta))
+		}
+		for range 200 {
+			next("at once")
+		}
+		synctest.Wait()
+	})
+}
