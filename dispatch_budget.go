@@ -168,7 +168,11 @@ func (cs *connServer) receiveRead(m *message) {
 	in.stopDeadline()
 	held := in.held
 	in.held = cs.server.newClaim(&cs.origin)
-	err := cs.server.holdRequests(cs.rpc.ctx, &held, m, connCallBytes, in.patience())
+	err := cs.server.holdRequests(cs.rpc.ctx, &held, m, connCallBytes, 0)
+	if err != nil {
+		cs.rpc.flushPostponed() // earlier replies do not wait with this request
+		err = cs.server.holdRequests(cs.rpc.ctx, &held, m, connCallBytes, in.patience())
+	}
 	if err != nil {
 		in.refused = time.Now()
 		m.fault = rpcErrorf(CodeInternalError, "%v", err)

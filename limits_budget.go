@@ -111,6 +111,9 @@ func (c *claim) await(ctx context.Context, size int, class budgetClass, patience
 		freed := b.freed
 		b.mu.Unlock()
 
+		if patience == 0 {
+			return b.full()
+		}
 		if timeout == nil {
 			timeout = time.After(patience)
 		}

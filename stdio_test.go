@@ -1,6 +1,7 @@
 package mcp_test
 
 import (
+	"bufio"
 	"context"
 	"encoding/json"
 	"log"
@@ -138,4 +139,40 @@ func TestACallOnStandardInputHoldsUpNoOther(t *testing.T) {
 	must(t, requests.Close())
 	must(t, <-served)
 	must(t, replies.Close())
+}
+
+func TestAReplyDoesNotWaitWhileTheNextRequestWaitsForRoom(t *testing.T) {
+	in, requests, err := os.Pipe()
+	must(t, err)
+	replies, out, err := os.Pipe()
+	must(t, err)
+	defer replies.Close()
+	defer func(in, out *os.File) { os.Stdin, os.Stdout = in, out }(os.Stdin, os.Stdout)
+	os.Stdin, os.Stdout = in, out
+
+	// There is room for two requests, of which one may be a listener.
+	s := newServer(t, "s", &mcp.ServerOptions{Limits: mcp.Limits{MemoryBytes: 16 << 10}})
+	addTool(t, s, "quick", says("at once"))
+	listen := requestLine(1, "subscriptions/listen", `"notifications":{"toolsListChanged":true}`, statelessMeta)
+	other := startScript(t, s, "")
+	other.expect(listen, "acknowledged")
+	ctx, cancel := context.WithCancel(t.Context())
+	served := make(chan error)
+	go func() { served <- s.ServeStdio(ctx) }()
+	defer func() {
+		cancel()
+		<-served
+		requests.Close()
+	}()
+
+	_, err = requests.WriteString(requestLine(2, "tools/call", `"name":"quick"`, statelessMeta) + "\n" + listen + "\n")
+	must(t, err)
+	lines := bufio.NewScanner(replies)
+	lines.Scan()
+	hasAll(t, lines.Text(), "at once")
+
+	// Had the reply waited, the listener would have been refused by now.
+	other.write(cancelLine(1))
+	lines.Scan()
+	hasAll(t, lines.Text(), "acknowledged")
 }
