@@ -210,9 +210,6 @@ func (h *taskHome) write(ctx context.Context, key string, old []byte, value any,
 	if err != nil {
 		return nil, err
 	}
-	if len(plain) > h.limits.MessageBytes {
-		return nil, rpcErrorf(CodeInternalError, "the task's record is too large: the limit is %d bytes (Limits.MessageBytes)", h.limits.MessageBytes)
-	}
 	next := h.sealer.appendSealed([]byte{taskFormat}, plain, taskBinding(key))
 	swapped := false
 	err = protect(func() (err error) {
@@ -282,10 +279,22 @@ func (h *taskHome) change(ctx context.Context, rec *taskRecord, edit func(*taskR
 // taskUnit is how many bytes of a record count as one more task.
 const taskUnit = 16 << 10
 
+// size returns how many bytes the task holds. What is noted about its runs does not
+// count, or a task that was accepted might find no room to start.
+func (rec *taskRecord) size() int {
+	held := *rec
+	held.Worker, held.Crashes, held.Charged, held.Updated = "", 0, 0, time.Time{}
+	return len(jsonOf(held))
+}
+
 // charge counts what a task has grown by against its owner, until it expires. Times
 // are rounded up to a few dozen to a lifetime, so the count stays a small record.
 func (h *taskHome) charge(ctx context.Context, rec *taskRecord) error {
-	weight := 1 + len(jsonOf(rec))/taskUnit
+	size := rec.size()
+	if size > h.limits.MessageBytes {
+		return rpcErrorf(CodeInternalError, "the task's record is too large: the limit is %d bytes (Limits.MessageBytes)", h.limits.MessageBytes)
+	}
+	weight := 1 + size/taskUnit
 	growth, limit := weight-rec.Charged, h.limits.Tasks
 	if growth <= 0 {
 		return nil

@@ -363,6 +363,31 @@ func TestATasksErrorCountsAgainstItsOwner(t *testing.T) {
 	})
 }
 
+func TestATaskIsRefusedOrItRuns(t *testing.T) {
+	t.Parallel()
+	for name, limits := range map[string]mcp.Limits{"Limits.Tasks": {Tasks: 1}, "Limits.MessageBytes": {MessageBytes: 16 << 10}} {
+		outcomes := map[string]bool{}
+		for size := 15600; size < 16200; size += 16 {
+			synctest.Test(t, func(t *testing.T) {
+				s := newServer(t, "s", &mcp.ServerOptions{Limits: limits})
+				must(t, mcp.AddTool(s, mcp.Tool{Name: "t"}, func(context.Context, map[string]string) (string, error) { return "", nil }, mcp.Task(nil)))
+				sc := startScript(t, s, "")
+				reply := sc.expect(requestLine(1, "tools/call", `"name":"t","arguments":{"text":"`+strings.Repeat("x", size)+`"}`, taskMeta), `"id":1`)
+				_, id, accepted := strings.Cut(reply, `"taskId":"`)
+				if !accepted {
+					hasAll(t, reply, name)
+					outcomes["refused"] = true
+					return
+				}
+				synctest.Wait()
+				id, _, _ = strings.Cut(id, `"`)
+				outcomes[taskDo(sc, "tasks/get", `"taskId":"`+id+`"`).Status] = true
+			})
+		}
+		equal(t, outcomes, map[string]bool{"completed": true, "refused": true})
+	}
+}
+
 func TestMiddlewareCanServeTheOlderTasksInASession(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newServer(t, "s", nil)
