@@ -493,7 +493,10 @@ type countdown struct {
 func (c *Client) startCountdown(ctx context.Context, o *outgoing) *countdown {
 	d := &countdown{client: c, call: o, start: time.Now()}
 	d.ctx, d.cancel = context.WithCancelCause(ctx)
-	d.ticket, _ = c.requests.enter(d) // if the client has ended already, awaitLink says so
+	d.ticket, _ = c.requests.enter(d)
+	if c.ctx.Err() != nil { // too late for the abort of the others
+		d.cancel(context.Cause(c.ctx))
+	}
 	d.timer.CompareAndSwap(nil, time.AfterFunc(min(c.timeouts(o)), d.check))
 	return d
 }

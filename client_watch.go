@@ -334,6 +334,7 @@ type listenStream struct {
 	cancel  context.CancelFunc
 	settled chan struct{} // closed when it is acknowledged, or has failed
 	sent    bool
+	most    int // resources that it may name
 	seats   map[*listenSeat]bool
 }
 
@@ -350,7 +351,7 @@ func (set *listenSet) hold(ctx context.Context, w *clientWatch, established func
 	seat := &listenSeat{watch: w, granted: make(chan struct{}, 1)}
 	ctx, seat.end = context.WithCancelCause(ctx)
 	set.mu.Lock()
-	set.gatheringLocked().add(seat)
+	set.gatheringLocked(set.most).add(seat)
 	set.mu.Unlock()
 	defer set.leave(seat)
 
@@ -378,13 +379,13 @@ func (set *listenSet) leave(seat *listenSeat) {
 
 // gatheringLocked returns a stream that can take one more seat. Each is sent
 // after the one before it has settled, so that seats gather meanwhile.
-func (set *listenSet) gatheringLocked() *listenStream {
+func (set *listenSet) gatheringLocked(most int) *listenStream {
 	last := set.latest
-	if last != nil && !last.sent && len(last.seats) > 0 && len(last.seats) < set.most {
+	if last != nil && !last.sent && len(last.seats) > 0 && len(last.seats) < most && last.most == most {
 		return last
 	}
 	ctx, cancel := context.WithCancel(set.link.client.ctx)
-	st := &listenStream{cancel: cancel, settled: make(chan struct{}), seats: map[*listenSeat]bool{}}
+	st := &listenStream{cancel: cancel, most: most, settled: make(chan struct{}), seats: map[*listenSeat]bool{}}
 	set.latest = st
 	go func() {
 		defer cancel()
@@ -447,7 +448,7 @@ func (set *listenSet) prepare(st *listenStream) (watches map[string]*clientWatch
 
 	seats := maps.Clone(st.seats)
 	for _, other := range set.standing {
-		fits := len(other.seats) <= len(seats) && len(other.seats)+len(seats) <= set.most
+		fits := len(other.seats) <= len(seats) && len(other.seats)+len(seats) <= min(set.most, st.most)
 		if len(set.standing) < listenAlone || !fits {
 			break
 		}
@@ -473,6 +474,10 @@ func (set *listenSet) acknowledged(st *listenStream, replaced []*listenStream, c
 
 	set.mu.Lock()
 	defer set.mu.Unlock()
+	if len(st.seats) == 0 { // its own have left, which has cancelled it
+		set.standing = append(set.standing, replaced...)
+		return
+	}
 	set.standing = append(set.standing, st)
 	for _, old := range replaced {
 		for seat := range old.seats {
@@ -504,11 +509,14 @@ func (set *listenSet) refused(st *listenStream, replaced []*listenStream, count 
 	defer set.mu.Unlock()
 	set.standing = append(set.standing, replaced...)
 
-	// Unless the server is just busy, it may have refused it for its size, so try half.
-	if count > 1 && isRemote(err) && remoteCode(err) != CodeInternalError {
-		set.most = min(set.most, count/2)
+	// The server may have refused it for its size or for one resource, so try half.
+	// That holds for later requests too, unless it may just have been busy.
+	if count > 1 && isRemote(err) {
+		if remoteCode(err) != CodeInternalError {
+			set.most = min(set.most, count/2)
+		}
 		for seat := range st.seats {
-			set.gatheringLocked().add(seat)
+			set.gatheringLocked(min(set.most, count/2)).add(seat)
 		}
 		st.seats = nil
 	}

@@ -4,9 +4,13 @@ package mcp_test
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -161,5 +165,129 @@ func TestSubscribingStopsWhenTheListenerHasGone(t *testing.T) {
 		sc.write(cancelLine(1))
 		time.Sleep(time.Minute)
 		equal(t, tried.Load(), 1)
+	})
+}
+
+func TestAbandonedSubscriptionsSendNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var made atomic.Int32
+		c := clientStateless.dial(t, clientScript(func(m clientMessage) []string {
+			if m.Method == "subscriptions/listen" { // never acknowledged, so others queue behind it
+				made.Add(1)
+			}
+			return nil
+		}), nil)
+		go c.OnResourceUpdated(t.Context(), "doc://first", func(context.Context, string) {})
+		synctest.Wait()
+		for i := range 20 {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+			_, err := c.OnResourceUpdated(ctx, fmt.Sprint("doc://", i), func(context.Context, string) {})
+			wantError(t, err, "deadline")
+			cancel()
+			synctest.Wait()
+		}
+		time.Sleep(3 * time.Second)
+		equal(t, made.Load(), 1)
+	})
+}
+
+// listenScript acknowledges each listening request, unless decide has other lines for it.
+func listenScript(decide func(m clientMessage, uris []string, ack string) []string) clientScript {
+	return func(m clientMessage) []string {
+		if m.Method != "subscriptions/listen" {
+			return nil
+		}
+		var p struct{ Notifications json.RawMessage }
+		var filter struct{ ResourceSubscriptions []string }
+		json.Unmarshal(m.Params, &p)
+		json.Unmarshal(p.Notifications, &filter)
+		ack := clientNote("subscriptions/acknowledged", fmt.Sprintf(`{"_meta":{"io.modelcontextprotocol/subscriptionId":%s},"notifications":%s}`, m.ID, p.Notifications))
+		return decide(m, filter.ResourceSubscriptions, ack)
+	}
+}
+
+func TestAResourceThatFailsAtTheServerCostsNoOtherItsSubscription(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var deleted atomic.Bool
+		c := clientStateless.dial(t, listenScript(func(m clientMessage, uris []string, ack string) []string {
+			if deleted.Load() && slices.Contains(uris, "doc://0") {
+				return []string{m.refuse(mcp.CodeInternalError, "null")} // its handler throws
+			}
+			return []string{ack}
+		}), nil)
+		var failed []int
+		for i := range 20 {
+			if _, err := c.OnResourceUpdated(t.Context(), fmt.Sprint("doc://", i), func(context.Context, string) {}); err != nil {
+				failed = append(failed, i)
+			}
+			deleted.Store(true)
+			time.Sleep(time.Minute)
+		}
+		equal(t, failed, nil)
+	})
+}
+
+// lateContext runs a function when it is first looked at, which stands for
+// the scheduler pausing its caller at that point.
+type lateContext struct {
+	context.Context
+	first func()
+}
+
+func (c lateContext) Done() <-chan struct{} { c.first(); return c.Context.Done() }
+
+func TestSubscribingEndsWithAClientThatClosesAsItBegins(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, _, _ := listenCounter(t, mcp.Limits{})
+		s.Use(func(next mcp.HandlerFunc) mcp.HandlerFunc {
+			return func(ctx context.Context, req *mcp.Request) (any, error) {
+				if req.Method == "subscriptions/listen" {
+					<-ctx.Done()
+				}
+				return next(ctx, req)
+			}
+		})
+		link := &proxySwitch{Transport: mcp.InProcess(s)}
+		c := clientStateless.dial(t, link, nil)
+		ctx := lateContext{t.Context(), sync.OnceFunc(func() {
+			synctest.Wait()
+			link.kill() // so the watch pauses before its second attempt
+			synctest.Wait()
+			c.Close()
+			synctest.Wait()
+		})}
+		began := time.Now()
+		_, err := c.OnResourceUpdated(ctx, "doc://1", func(context.Context, string) {})
+		if took := time.Since(began); !errors.Is(err, mcp.ErrClosed) || took > 10*time.Second {
+			t.Errorf("after %v: %v", took, err)
+		}
+	})
+}
+
+func TestASubscriberWhoLeavesAsItIsAcknowledgedDisturbsNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		proceed := make(chan struct{})
+		c := clientStateless.dial(t, listenScript(func(m clientMessage, uris []string, ack string) []string {
+			if slices.Contains(uris, "doc://late") {
+				<-proceed
+			}
+			return []string{ack}
+		}), &mcp.ClientOptions{Trace: func(sent bool, _ string, m []byte) {
+			if sent && strings.Contains(string(m), "notifications/cancelled") {
+				time.Sleep(2 * time.Millisecond) // the acknowledgement crosses it
+			}
+		}})
+		var heard clientTrail
+		for i := range 8 {
+			_, err := c.OnResourceUpdated(t.Context(), fmt.Sprint("doc://", i), func(_ context.Context, uri string) { heard.add("%s", uri) })
+			must(t, err)
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		c.OnResourceUpdated(ctx, "doc://late", func(context.Context, string) {})
+		time.Sleep(time.Millisecond)
+		close(proceed)
+		time.Sleep(time.Minute)
+		equal(t, heard.all(), nil) // nothing has changed
 	})
 }
