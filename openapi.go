@@ -142,7 +142,7 @@ type openapiAPI struct {
 type openapiImport struct {
 	*openapiAPI
 	document   *openapiNode
-	version    string   // without its patch number: "2.0", "3.0", "3.1" and so on
+	version    string   // "2.0", "3.0", "3.1", or "3.2" for that and any later
 	source     *url.URL // DocumentURL
 	mainServer string   // the server that BaseURL is taken to stand for
 	buffer     []byte   // for writing schemas
@@ -221,7 +221,16 @@ func (im *openapiImport) readDocument(document []byte) error {
 	version := cmp.Or(im.document.get("swagger"), im.document.get("openapi"))
 	major, rest, _ := strings.Cut(version.text(), ".")
 	minor, _, _ := strings.Cut(rest, ".")
-	im.version = major + "." + cmp.Or(minor, "0")
+	switch {
+	case major == "2":
+		im.version = "2.0"
+	case minor == "" || minor == "0":
+		im.version = "3.0"
+	case minor == "1":
+		im.version = "3.1"
+	default:
+		im.version = "3.2"
+	}
 
 	commented := bytes.HasPrefix(bytes.TrimLeft(document, "\uFEFF \t\r\n"), []byte("/"))
 	switch {
@@ -271,11 +280,12 @@ func (im *openapiImport) configure() (err error) {
 		im.keys[openapiPlace("cookie", cookie.Name)] = true
 	}
 
-	// Prepare may fill any place that a security scheme names.
+	// Prepare may fill any place that a security scheme names. A variable of the
+	// path is no such place, since there is no request without it.
 	schemes := cmp.Or(im.document.get("components").get("securitySchemes"), im.document.get("securityDefinitions"))
 	for _, scheme := range schemes.all() {
 		scheme, _ = scheme.resolve()
-		if im.Prepare != nil && scheme.get("type").is("apiKey") {
+		if im.Prepare != nil && scheme.get("type").is("apiKey") && !scheme.get("in").is("path") {
 			im.keys[openapiPlace(scheme.get("in").text(), scheme.get("name").text())] = true
 		}
 	}

@@ -374,3 +374,9 @@ func TestOpenAPIRefusesArgumentsThatWouldMultiply(t *testing.T) {
 	openapiStart(t, openapiPost("/", "parameters: [{name: v, in: query}]"), mcp.OpenAPIOptions{}, nil).refuses("op", `{"v":`+value+`}`, "would grow")
 	openapiStart(t, openapiWithBody("multipart/form-data: {}"), mcp.OpenAPIOptions{}, nil).refuses("op", `{"body":`+value+`}`, "would grow")
 }
+
+func TestOpenAPIKeyInThePathStaysAnArgument(t *testing.T) {
+	document := openapiPost("/{key}/a", "parameters: [{name: key, in: path}]") + "components: {securitySchemes: {k: {type: apiKey, in: path, name: key}}}"
+	r := openapiStart(t, document, mcp.OpenAPIOptions{Prepare: func(*http.Request) error { return nil }}, nil)
+	openapiEqual(t, r.send("op", `{"key":"k1"}`).URL.Path, "/k1/a")
+}

@@ -242,8 +242,9 @@ func (n *openapiNode) resolve() (*openapiNode, error) {
 		}
 		if len(n.all()) > 1 {
 			merged := target.file.object(target.key)
-			for _, child := range slices.Concat(n.all(), target.all()) {
-				if child != ref && merged.get(child.key) == nil {
+			beside := slices.DeleteFunc(slices.Clone(n.all()), func(child *openapiNode) bool { return child == ref })
+			for _, child := range append(beside, target.all()...) {
+				if merged.get(child.key) == nil {
 					merged.add(child)
 				}
 			}

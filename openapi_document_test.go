@@ -221,7 +221,7 @@ func FuzzOpenAPIDocument(f *testing.F) {
 	f.Fuzz(func(t *testing.T, document, value string) {
 		var sent *http.Request
 		opts := mcp.OpenAPIOptions{BaseURL: "https://api.example/base?key=1", OutputSchemas: true, MaxDocumentBytes: 1 << 20, Logger: slog.New(slog.DiscardHandler)}
-		opts.HTTPClient = &http.Client{Transport: openapiTransport(func(r *http.Request) (*http.Response, error) {
+		opts.HTTPClient = &http.Client{Transport: roundTripFunc(func(r *http.Request) (*http.Response, error) {
 			sent = r
 			return nil, errors.ErrUnsupported
 		})}

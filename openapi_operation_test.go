@@ -89,6 +89,7 @@ func TestOpenAPIKeepsSlashesOnlyWhereTheyAreMeant(t *testing.T) {
 		post("/v1/{name}", "schema: {pattern: 'a/b|arn:.*'}"),
 		post("/v1/{name}", "description: 'As in /shelves/{shelf}', example: a/b"),
 		openapiAt("3.2.0", post("/v1/{name}", "allowReserved: true")),
+		openapiAt("3.10.0", post("/v1/{name}", "allowReserved: true")),
 	} {
 		openapiEqual(t, openapiStart(t, document, mcp.OpenAPIOptions{}, nil).send("op", `{"name":"a/b"}`).RequestURI, "/v1/a%2Fb")
 	}

@@ -291,13 +291,14 @@ func TestOpenAPISkipsWhatItCannotExpress(t *testing.T) {
 		"{$ref: missing.yaml}":                                                      "does not exist",
 		"{$ref: broken.yaml}":                                                       "YAML line 1",
 		"{get: {parameters: [{$ref: '#/loop'}]}}":                                   "circle",
+		"{get: {parameters: [{$ref: '#/noted'}]}}":                                  "circle",
 		"{get: {parameters: [{name: a, in: body}]}}":                                "not a location",
 		"{get: {parameters: [{name: 'a b', in: header}]}}":                          "name is not valid",
 		"{get: {parameters: [{name: a, in: header, style: deepObject}]}}":           "style",
 		"{trace: {}}": "TRACE",
 	}
 	for item, reason := range cases {
-		r := openapiStart(t, openapiAt("3.2.0", openapiHead)+"loop: {$ref: '#/loop'}\npaths: {/good: {get: {}}, /bad: "+item+"}",
+		r := openapiStart(t, openapiAt("3.2.0", openapiHead)+"loop: {$ref: '#/loop'}\nnoted: {$ref: '#/noted', name: a, in: query}\npaths: {/good: {get: {}}, /bad: "+item+"}",
 			mcp.OpenAPIOptions{Files: fstest.MapFS{"broken.yaml": {Data: []byte("a: 'b")}}}, nil)
 		r.hasTools("get_good")
 		openapiContains(t, r.log.String(), "operation skipped", "/bad", reason)
