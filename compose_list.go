@@ -116,6 +116,7 @@ func (up *upstream) read() error {
 	defer cancel()
 	err := up.authorize(ctx)
 	if err == nil {
+		up.connect()
 		_, err = client.awaitFirstLink(ctx)
 	}
 	if err == nil && !up.watching {

@@ -248,6 +248,28 @@ func TestANewConnectionIsNeverDialledWithTheGatewaysCredentials(t *testing.T) {
 	})
 }
 
+func TestAnOptionalProxyDoesNotDialBeforeItHasCredentials(t *testing.T) {
+	eachOf(t, httpWires, func(t *testing.T, w wire) {
+		s := newServer(t, "shop", &mcp.ServerOptions{Revisions: []string{w.revision}})
+		addTool(t, s, "t", says("served"))
+		transport := w.to(t, s, &mcp.HTTPOptions{Authenticate: func(r *http.Request) (mcp.Principal, error) {
+			equal(t, r.Header.Get("Authorization"), "Bearer gateway")
+			return mcp.Principal{ID: "gateway"}, nil
+		}})
+		ready := time.Now().Add(3 * time.Second)
+		opts := &mcp.ProxyOptions{Optional: true, Client: mcp.ClientOptions{Revision: w.revision}}
+		opts.Credentials = func(context.Context) (http.Header, error) {
+			if time.Now().Before(ready) {
+				return nil, errors.New("the vault is not up yet")
+			}
+			return http.Header{"Authorization": {"Bearer gateway"}}, nil
+		}
+		p := proxy(t, transport, opts)
+		time.Sleep(30 * time.Second)
+		equal(t, call[string](t, w.dial(t, mcp.InProcess(p), nil), "t", nil), "served")
+	})
+}
+
 func TestCallersWithoutAPrincipalAreKeptApartByTheirCredentials(t *testing.T) {
 	eachOf(t, httpWires, func(t *testing.T, w wire) {
 		p := proxy(t, poolProtected(t, w), &mcp.ProxyOptions{

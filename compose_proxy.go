@@ -123,6 +123,7 @@ type upstream struct {
 	loneCalls  atomic.Uint64 // see callerName
 
 	main    *channel      // lists, and is shared by callers where it can be
+	connect func()        // starts main, which must have its credentials by then
 	stale   chan struct{} // asks for the lists to be read again
 	tried   chan struct{} // closed after the first reading, with initial set to its error
 	initial error
@@ -152,10 +153,13 @@ func (up *upstream) open(ctx context.Context) (err error) {
 	if up.main, err = up.newChannel(channelKey{}, up.markStale); err != nil {
 		return err
 	}
-	if err := up.authorize(ctx); err != nil && !up.opts.Optional {
-		return err
+	up.connect = sync.OnceFunc(up.main.client.connectInBackground)
+	if err := up.authorize(ctx); err != nil {
+		if !up.opts.Optional {
+			return err
+		}
+		up.main.client.publish(nil, err) // so that calls fail at once
 	}
-	up.main.client.connectInBackground()
 	up.goroutines.spawn(up.follow)
 	tried := await(ctx, up.tried)
 	switch {
