@@ -334,7 +334,8 @@ type listenStream struct {
 	cancel  context.CancelFunc
 	settled chan struct{} // closed when it is acknowledged, or has failed
 	sent    bool
-	most    int // resources that it may name
+	apart   bool // a request was refused when it took over just this one, so no other tries
+	most    int  // resources that it may name
 	seats   map[*listenSeat]bool
 }
 
@@ -361,6 +362,14 @@ func (set *listenSet) hold(ctx context.Context, w *clientWatch, established func
 	established()
 	<-ctx.Done()
 	return nil
+}
+
+// size returns how much room it takes in a request that takes it over.
+func (st *listenStream) size() int {
+	if st.apart {
+		return listenSize // which fits nowhere
+	}
+	return len(st.seats)
 }
 
 func (st *listenStream) add(seat *listenSeat) {
@@ -444,11 +453,11 @@ func (set *listenSet) prepare(st *listenStream) (watches map[string]*clientWatch
 	defer set.mu.Unlock()
 	st.sent = true
 	set.standing = slices.DeleteFunc(set.standing, func(other *listenStream) bool { return len(other.seats) == 0 })
-	slices.SortStableFunc(set.standing, func(a, b *listenStream) int { return len(a.seats) - len(b.seats) })
+	slices.SortStableFunc(set.standing, func(a, b *listenStream) int { return a.size() - b.size() })
 
 	seats := maps.Clone(st.seats)
 	for _, other := range set.standing {
-		fits := len(other.seats) <= len(seats) && len(other.seats)+len(seats) <= min(set.most, st.most)
+		fits := other.size() <= len(seats) && other.size()+len(seats) <= min(set.most, st.most)
 		if len(set.standing) < listenAlone || !fits {
 			break
 		}
@@ -512,6 +521,9 @@ func (set *listenSet) refused(st *listenStream, replaced []*listenStream, count 
 	// The server may have refused it for its size or for one resource, so try half.
 	// That holds for later requests too, unless it may just have been busy.
 	if count > 1 && isRemote(err) {
+		if len(replaced) == 1 {
+			replaced[0].apart = true
+		}
 		if remoteCode(err) != CodeInternalError {
 			set.most = min(set.most, count/2)
 		}

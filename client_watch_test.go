@@ -208,22 +208,26 @@ func listenScript(decide func(m clientMessage, uris []string, ack string) []stri
 
 func TestAResourceThatFailsAtTheServerCostsNoOtherItsSubscription(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var deleted atomic.Bool
-		c := clientStateless.dial(t, listenScript(func(m clientMessage, uris []string, ack string) []string {
-			if deleted.Load() && slices.Contains(uris, "doc://0") {
-				return []string{m.refuse(mcp.CodeInternalError, "null")} // its handler throws
+		var broken atomic.Bool
+		s, open, _ := listenCounter(t, mcp.Limits{})
+		s.Use(func(next mcp.HandlerFunc) mcp.HandlerFunc {
+			return func(ctx context.Context, req *mcp.Request) (any, error) {
+				if broken.Load() && strings.Contains(string(req.Params), `"doc://0"`) {
+					return nil, &mcp.Error{Code: mcp.CodeInternalError, Message: "its handler throws"}
+				}
+				return next(ctx, req)
 			}
-			return []string{ack}
-		}), nil)
-		var failed []int
-		for i := range 20 {
-			if _, err := c.OnResourceUpdated(t.Context(), fmt.Sprint("doc://", i), func(context.Context, string) {}); err != nil {
-				failed = append(failed, i)
-			}
-			deleted.Store(true)
-			time.Sleep(time.Minute)
+		})
+		c := clientStateless.dial(t, mcp.InProcess(s), nil)
+		for i := range 100 {
+			_, err := c.OnResourceUpdated(t.Context(), fmt.Sprint("doc://", i), func(context.Context, string) {})
+			must(t, err)
+			broken.Store(true)
+			time.Sleep(2 * time.Second)
 		}
-		equal(t, failed, nil)
+		if open.Load() > 16 {
+			t.Errorf("100 subscriptions hold %d requests", open.Load())
+		}
 	})
 }
 
