@@ -258,7 +258,7 @@ func readBody(body io.Reader, length int64, limits *Limits, proceed func(need in
 // copyHeader puts the values of src in dst, under their canonical names.
 func copyHeader(dst, src http.Header) {
 	for name, values := range src {
-		dst[http.CanonicalHeaderKey(name)] = values
+		dst[http.CanonicalHeaderKey(name)] = slices.Clone(values)
 	}
 }
 

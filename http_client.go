@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
@@ -153,7 +152,7 @@ func newHTTPPeer(ctx context.Context, t *HTTPTransport, u *url.URL) *httpPeer {
 // newHeader returns the transport's headers, for one request to add to.
 func (p *httpPeer) newHeader(ctx context.Context) http.Header {
 	header := make(http.Header, len(p.header)+6)
-	maps.Copy(header, p.header)
+	copyHeader(header, p.header)
 
 	// A call's own credentials replace the connection's.
 	credentials, ok := ctx.Value(credentialsKey{}).(func() http.Header)

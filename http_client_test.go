@@ -477,9 +477,12 @@ func TestNoTwoMessagesShareTheValueOfAHeader(t *testing.T) {
 			redact(r.Header)
 			return next.RoundTrip(sent)
 		})
-		c := w.dial(t, w.url(client), nil)
+		transport := w.url(client)
+		transport.Header = http.Header{"X-Key": {"secret"}}
+		c := w.dial(t, transport, nil)
 		for range 2 {
 			equal(t, call[string](t, c, "hello", nil), mcp.TransportStreamable)
 		}
+		equal(t, transport.Header.Get("X-Key"), "secret")
 	})
 }
