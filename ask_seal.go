@@ -115,7 +115,8 @@ func (l sealedLine) boundTo() []byte {
 	}
 	bound := []byte("[")
 	for _, text := range [...]string{req.Method, req.Target, l.inv.origin.principal.ID} {
-		bound = append(jsonAppendCanonical(bound, jsonQuote(text)), ',')
+		quoted, _ := json.Marshal(text) // as the first release spelt it, UTF-8 or not
+		bound = append(append(bound, quoted...), ',')
 	}
 	return append(jsonAppendCanonical(bound, args), ']')
 }

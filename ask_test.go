@@ -336,3 +336,22 @@ func TestRequestStateOfFormat1Opens(t *testing.T) {
 		sc.expect(namesLine(arguments, state, answerMember("last", "King")), "Countess 0 Ada King")
 	})
 }
+
+// This fixture was sealed likewise, for a principal whose ID is not UTF-8.
+func TestRequestStateOfFormat1OpensForAnyPrincipal(t *testing.T) {
+	sealed, err := os.ReadFile("testdata/formats/requeststate-1-latin1.txt")
+	must(t, err)
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, "s", &mcp.ServerOptions{StateKeys: [][]byte{[]byte("0123456789abcdef")}})
+		addTool(t, s, "name", func(ctx context.Context) (string, error) { return mcp.Elicit[string](ctx, "first", "First name?") })
+		conn, err := mcp.InProcessAs(s, mcp.Principal{ID: "Jos\xe9"}, nil).Dial(t.Context())
+		must(t, err)
+		defer conn.Close()
+		const meta = `"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{"elicitation":{}}}`
+		state := `"requestState":"` + strings.TrimSpace(string(sealed)) + `"`
+		must(t, conn.Write(t.Context(), []byte(requestLine(1, "tools/call", `"name":"name"`, state, answerMember("first", "Ada"), meta))))
+		reply, err := conn.Read(t.Context())
+		must(t, err)
+		hasAll(t, string(reply), `"text":"Ada"`)
+	})
+}
