@@ -112,6 +112,7 @@ func (h *httpHandler) serveStream(w http.ResponseWriter, r *http.Request, o orig
 		defer context.AfterFunc(h.server.serving, hangUp)()
 	}
 	st.attach(writer, after)
+	defer st.detach(writer)
 	set.routeNews()
 	writer.hold(ctx)
 }
@@ -238,6 +239,15 @@ func (st *eventStream) attach(w *sseWriter, after int) {
 	}
 	st.writeLocked(priming, after)
 	st.trimLocked()
+}
+
+// detach drops a writer that has gone, whose hangUp keeps its request's context.
+func (st *eventStream) detach(w *sseWriter) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if st.writer == w {
+		st.writer = nil
+	}
 }
 
 func (st *eventStream) dropWriterLocked() {

@@ -5,9 +5,12 @@ package mcp_test
 import (
 	"context"
 	"net/http"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
+	"weak"
 
 	"github.com/mcp/mcp"
 )
@@ -100,4 +103,27 @@ func TestARequestsOwnFaultIsNoHTTPErrorInTheSessionEra(t *testing.T) {
 			c.expect(400, "POST /mcp", "{", session)
 		})
 	}
+}
+
+func TestAnIdleSessionKeepsNothingOfAGetThatHasEnded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		type key struct{}
+		h := newServer(t, "s", nil).HTTPHandler(nil)
+		kept := make(chan weak.Pointer[[1 << 10]byte], 1)
+		c := curl{t, serveHTTP(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Method == http.MethodGet {
+				value := new([1 << 10]byte)
+				kept <- weak.Make(value)
+				r = r.WithContext(context.WithValue(r.Context(), key{}, value))
+			}
+			h.ServeHTTP(w, r)
+		}))}
+		session := c.session(mcp.RevisionSession)
+		c.open("GET /mcp", "", session).Body.Close()
+		time.Sleep(5 * time.Minute)
+		runtime.GC()
+		runtime.GC() // the first only sets aside what is in a pool
+		equal(t, (<-kept).Value() == nil, true)
+		c.expect(200, "POST /mcp", requestLine(2, "ping"), session)
+	})
 }
