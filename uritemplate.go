@@ -251,6 +251,7 @@ type uriMatcher struct {
 	// A URI's parameters are sorted into bins: one for each of query, one for
 	// those with no bin of their own, and one for each in the literal text.
 	binOf map[string]int // by decoded name
+	loose []int          // the bins of those whose names have a variable, filled in order
 	fixed int            // how many the literal text has
 	open  bool           // a {+x} in the query takes any others, so their order matters
 }
@@ -363,6 +364,7 @@ func (t *uriTemplate) compile() (m *uriMatcher, err error) {
 			continue
 		}
 
+		literals.WriteByte('{') // which no literal has
 		if part.opens {
 			afterExpression = i > 0 && t.parts[i-1].name != ""
 		}
@@ -399,7 +401,11 @@ func (m *uriMatcher) makeBins(literals string) {
 	}
 	if hasQuery && !m.open {
 		for n, param := range slices.Backward(params) {
-			m.binOf[uriParamName(param)] = len(m.query) + 1 + n
+			if name, _, _ := strings.Cut(param, "="); strings.Contains(name, "{") {
+				m.loose = slices.Insert(m.loose, 0, len(m.query)+1+n)
+			} else {
+				m.binOf[uriParamName(param)] = len(m.query) + 1 + n
+			}
 		}
 	}
 	for n, v := range slices.Backward(m.query) {
@@ -517,10 +523,11 @@ func (m *uriMatcher) takeQuery(uri string) (rest string, params [][]string, ok b
 	beforeFragment, _, _ := strings.Cut(uri, "#")
 	path, query, _ := strings.Cut(beforeFragment, "?")
 	params = make([][]string, len(m.query)+1+m.fixed)
+	loose := m.loose
 	for param := range strings.FieldsFuncSeq(query, func(r rune) bool { return r == '&' }) {
 		bin, ok := m.binOf[uriParamName(param)]
-		if !ok {
-			bin, ok = m.binOf[""] // that of a parameter whose name is a variable
+		if !ok && len(loose) > 0 {
+			bin, loose, ok = loose[0], loose[1:], true
 		}
 		if !ok {
 			bin = len(m.query)
