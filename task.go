@@ -137,7 +137,7 @@ func (inv *invocation) createTask(d *detachment) (json.RawMessage, error) {
 	now := time.Now()
 	rec := &taskRecord{
 		ID:           newTaskID(),
-		Owner:        inv.origin.principal.ID,
+		Owner:        taskOwner(inv),
 		Tool:         inv.calledTool(),
 		Params:       withAnswers(inv.req.Params, nil, nil),
 		Client:       inv.client,
@@ -254,7 +254,7 @@ func (s *Server) serveTask(ctx context.Context, inv *invocation, req *Request) (
 	if err != nil {
 		return nil, err
 	}
-	if rec.Owner != inv.origin.principal.ID {
+	if rec.Owner != taskOwner(inv) {
 		return nil, errUnknownTask(req.Target)
 	}
 	guardCtx, tool := nextTaskTool(context.WithValue(ctx, taskPathKey{}, rec.Tool))

@@ -25,6 +25,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unicode/utf8"
 )
 
 // taskFormat is the first byte of every record. Within a format, members may be
@@ -33,7 +34,7 @@ const taskFormat = 1
 
 type taskRecord struct {
 	ID    string `json:"id"`
-	Owner string `json:"owner,omitempty"` // a principal's ID
+	Owner string `json:"owner,omitempty"` // see taskOwner
 	Tool  string `json:"tool"`
 
 	// The call, until the task has ended. It has no header, and so no token.
@@ -59,6 +60,15 @@ type taskRecord struct {
 	Error  *Error          `json:"error,omitempty"`
 
 	sealed []byte // as it is in the store
+}
+
+// taskOwner returns the ID of inv's principal, in a form that JSON keeps.
+func taskOwner(inv *invocation) string {
+	id := inv.origin.principal.ID
+	if utf8.ValidString(id) {
+		return id
+	}
+	return "\x00" + hex.EncodeToString([]byte(id))
 }
 
 type taskQuestion struct {

@@ -363,6 +363,24 @@ func TestATasksErrorCountsAgainstItsOwner(t *testing.T) {
 	})
 }
 
+func TestATasksOwnerMayHaveAnIDThatIsNotUTF8(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newServer(t, "s", nil)
+		addTool(t, s, "t", says("done"), mcp.Task(nil))
+		as := func(id string) *mcp.Client {
+			return clientStateless.dial(t, mcp.InProcessAs(s, mcp.Principal{ID: id}, nil), nil)
+		}
+		var id string
+		ctx := mcp.WithCallOptions(t.Context(), &mcp.CallOptions{OnTask: func(task string) { id = task }})
+		_, err := mcp.Call[string](ctx, as("Jos\xe9"), "t", nil)
+		must(t, err)
+		for _, other := range []string{"Jos\xe8", "Jos\uFFFD"} {
+			_, err := mcp.AwaitTask[string](t.Context(), as(other), id)
+			wantError(t, err, "unknown task")
+		}
+	})
+}
+
 func TestATaskIsRefusedOrItRuns(t *testing.T) {
 	t.Parallel()
 	for name, limits := range map[string]mcp.Limits{"Limits.Tasks": {Tasks: 1}, "Limits.MessageBytes": {MessageBytes: 16 << 10}} {
