@@ -166,7 +166,7 @@ func (d *schemaDecoder) rewrite(r *schemaRun, valid bool) error {
 	// are written, and the rest wait until nothing else is wrong.
 	args := r.data
 	allowance := 8<<10 + len(args)/32
-	room := len(args)/16 + 64
+	room := min(len(args), allowance) + 64
 	for first := true; ; first = false {
 		c := r.converter(d.strict, allowance)
 		c.hostKeys = d.hostKeys

@@ -12,9 +12,12 @@ import (
 	"testing"
 )
 
-// schemaTestAllocated returns the bytes that f allocates. Under the race detector
-// it returns an eighth, since slices are then grown twice over and pools leak.
+// schemaTestAllocated returns the bytes that f allocates at worst, with nothing
+// in the pools. Under the race detector it returns an eighth, since slices are
+// then grown twice over and pools leak.
 func schemaTestAllocated(f func()) int {
+	runtime.GC()
+	runtime.GC() // a pool outlasts one collection
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
 	f()
