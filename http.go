@@ -255,7 +255,8 @@ func readBody(body io.Reader, length int64, limits *Limits, proceed func(need in
 	}
 }
 
-// copyHeader puts the values of src in dst, under their canonical names.
+// copyHeader puts the values of src in dst, under their canonical names. They are
+// copies, since a RoundTripper may write over them.
 func copyHeader(dst, src http.Header) {
 	for name, values := range src {
 		dst[http.CanonicalHeaderKey(name)] = slices.Clone(values)

@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -37,9 +36,7 @@ func (c *streamableConn) sessionHeader(ctx context.Context) http.Header {
 	header["Accept"] = []string{mimeJSON + ", " + mimeEvents}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for name, values := range c.session {
-		header[name] = slices.Clone(values) // a RoundTripper may write over them
-	}
+	copyHeader(header, c.session)
 	return header
 }
 
