@@ -347,9 +347,8 @@ func TestRequestStateOfFormat1OpensForAnyPrincipal(t *testing.T) {
 		conn, err := mcp.InProcessAs(s, mcp.Principal{ID: "Jos\xe9"}, nil).Dial(t.Context())
 		must(t, err)
 		defer conn.Close()
-		const meta = `"_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28","io.modelcontextprotocol/clientCapabilities":{"elicitation":{}}}`
 		state := `"requestState":"` + strings.TrimSpace(string(sealed)) + `"`
-		must(t, conn.Write(t.Context(), []byte(requestLine(1, "tools/call", `"name":"name"`, state, answerMember("first", "Ada"), meta))))
+		must(t, conn.Write(t.Context(), []byte(requestLine(1, "tools/call", `"name":"name"`, state, answerMember("first", "Ada"), statelessMeta))))
 		reply, err := conn.Read(t.Context())
 		must(t, err)
 		hasAll(t, string(reply), `"text":"Ada"`)

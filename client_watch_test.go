@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -34,6 +33,18 @@ func listenCounter(t *testing.T, limits mcp.Limits) (s *mcp.Server, open, made *
 		}
 	})
 	return s, open, made
+}
+
+// beforeEach has s call fn ahead of each request of a method.
+func beforeEach(s *mcp.Server, method string, fn func(context.Context)) {
+	s.Use(func(next mcp.HandlerFunc) mcp.HandlerFunc {
+		return func(ctx context.Context, req *mcp.Request) (any, error) {
+			if req.Method == method {
+				fn(ctx)
+			}
+			return next(ctx, req)
+		}
+	})
 }
 
 func TestManySubscriptionsShareFewRequestsAndEachHearsItsOwn(t *testing.T) {
@@ -123,14 +134,7 @@ func TestAnUpdateToAPartReachesTheWholeOnASharedRequest(t *testing.T) {
 func TestOneListeningRequestCostsAGatewayFewOfItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, _, made := listenCounter(t, mcp.Limits{})
-		s.Use(func(next mcp.HandlerFunc) mcp.HandlerFunc {
-			return func(ctx context.Context, req *mcp.Request) (any, error) {
-				if req.Method == "subscriptions/listen" {
-					time.Sleep(time.Millisecond) // the network
-				}
-				return next(ctx, req)
-			}
-		})
+		beforeEach(s, "subscriptions/listen", func(context.Context) { time.Sleep(time.Millisecond) }) // the network
 		var uris []string
 		for i := range 1024 {
 			uris = append(uris, fmt.Sprintf(`"doc://%d"`, i))
@@ -150,14 +154,9 @@ func TestSubscribingStopsWhenTheListenerHasGone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, _, _ := listenCounter(t, mcp.Limits{})
 		var tried atomic.Int32
-		s.Use(func(next mcp.HandlerFunc) mcp.HandlerFunc {
-			return func(ctx context.Context, req *mcp.Request) (any, error) {
-				if req.Method == "resources/subscribe" {
-					tried.Add(1)
-					time.Sleep(time.Second)
-				}
-				return next(ctx, req)
-			}
+		beforeEach(s, "resources/subscribe", func(context.Context) {
+			tried.Add(1)
+			time.Sleep(time.Second)
 		})
 		sc := startScript(t, s, "")
 		sc.write(requestLine(1, "subscriptions/listen", `"notifications":{"resourceSubscriptions":["doc://1","doc://2","doc://3"]}`, statelessMeta))
@@ -189,21 +188,6 @@ func TestAbandonedSubscriptionsSendNothing(t *testing.T) {
 		time.Sleep(3 * time.Second)
 		equal(t, made.Load(), 1)
 	})
-}
-
-// listenScript acknowledges each listening request, unless decide has other lines for it.
-func listenScript(decide func(m clientMessage, uris []string, ack string) []string) clientScript {
-	return func(m clientMessage) []string {
-		if m.Method != "subscriptions/listen" {
-			return nil
-		}
-		var p struct{ Notifications json.RawMessage }
-		var filter struct{ ResourceSubscriptions []string }
-		json.Unmarshal(m.Params, &p)
-		json.Unmarshal(p.Notifications, &filter)
-		ack := clientNote("subscriptions/acknowledged", fmt.Sprintf(`{"_meta":{"io.modelcontextprotocol/subscriptionId":%s},"notifications":%s}`, m.ID, p.Notifications))
-		return decide(m, filter.ResourceSubscriptions, ack)
-	}
 }
 
 func TestAResourceThatFailsAtTheServerCostsNoOtherItsSubscription(t *testing.T) {
@@ -243,14 +227,7 @@ func (c lateContext) Done() <-chan struct{} { c.first(); return c.Context.Done()
 func TestSubscribingEndsWithAClientThatClosesAsItBegins(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, _, _ := listenCounter(t, mcp.Limits{})
-		s.Use(func(next mcp.HandlerFunc) mcp.HandlerFunc {
-			return func(ctx context.Context, req *mcp.Request) (any, error) {
-				if req.Method == "subscriptions/listen" {
-					<-ctx.Done()
-				}
-				return next(ctx, req)
-			}
-		})
+		beforeEach(s, "subscriptions/listen", func(ctx context.Context) { <-ctx.Done() })
 		link := &proxySwitch{Transport: mcp.InProcess(s)}
 		c := clientStateless.dial(t, link, nil)
 		ctx := lateContext{t.Context(), sync.OnceFunc(func() {
@@ -271,11 +248,17 @@ func TestSubscribingEndsWithAClientThatClosesAsItBegins(t *testing.T) {
 func TestASubscriberWhoLeavesAsItIsAcknowledgedDisturbsNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		proceed := make(chan struct{})
-		c := clientStateless.dial(t, listenScript(func(m clientMessage, uris []string, ack string) []string {
-			if slices.Contains(uris, "doc://late") {
+		c := clientStateless.dial(t, clientScript(func(m clientMessage) []string {
+			if m.Method != "subscriptions/listen" {
+				return nil
+			}
+			var p struct{ Notifications json.RawMessage }
+			json.Unmarshal(m.Params, &p)
+			if strings.Contains(string(p.Notifications), `"doc://late"`) {
 				<-proceed
 			}
-			return []string{ack}
+			granted := fmt.Sprintf(`{"_meta":{"io.modelcontextprotocol/subscriptionId":%s},"notifications":%s}`, m.ID, p.Notifications)
+			return []string{clientNote("subscriptions/acknowledged", granted)}
 		}), &mcp.ClientOptions{Trace: func(sent bool, _ string, m []byte) {
 			if sent && strings.Contains(string(m), "notifications/cancelled") {
 				time.Sleep(2 * time.Millisecond) // the acknowledgement crosses it

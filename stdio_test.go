@@ -14,6 +14,13 @@ import (
 	"github.com/mcp/mcp"
 )
 
+// replaceStdio makes two files standard input and output until the test ends.
+func replaceStdio(t *testing.T, in, out *os.File) {
+	stdin, stdout := os.Stdin, os.Stdout
+	t.Cleanup(func() { os.Stdin, os.Stdout = stdin, stdout })
+	os.Stdin, os.Stdout = in, out
+}
+
 func TestStandardOutputCarriesMessagesAndNoneOfTheServersLogs(t *testing.T) {
 	inPath, outPath := filepath.Join(t.TempDir(), "in"), filepath.Join(t.TempDir(), "out")
 	must(t, os.WriteFile(inPath, []byte("not JSON\n"+requestLine(1, "tools/call", `"name":"a.b"`, statelessMeta)), 0o600))
@@ -22,9 +29,8 @@ func TestStandardOutputCarriesMessagesAndNoneOfTheServersLogs(t *testing.T) {
 	out, err := os.Create(outPath)
 	must(t, err)
 	var logged syncLog
-	defer func(in, out *os.File) { os.Stdin, os.Stdout = in, out }(os.Stdin, os.Stdout)
+	replaceStdio(t, in, out)
 	defer log.SetOutput(log.Writer())
-	os.Stdin, os.Stdout = in, out
 	log.SetOutput(&logged) // where the default logger writes
 
 	s := mcp.NewServer("shop", "1.0.0", nil)
@@ -70,8 +76,7 @@ func TestACallOnStandardInputHoldsUpNoOther(t *testing.T) {
 	must(t, err)
 	replies, out, err := os.Pipe()
 	must(t, err)
-	defer func(in, out *os.File) { os.Stdin, os.Stdout = in, out }(os.Stdin, os.Stdout)
-	os.Stdin, os.Stdout = in, out
+	replaceStdio(t, in, out)
 
 	s, started := newServer(t, "s", nil), make(chan chan string)
 	addTool(t, s, "wait", func(context.Context) (string, error) {
@@ -147,8 +152,7 @@ func TestAReplyDoesNotWaitWhileTheNextRequestWaitsForRoom(t *testing.T) {
 	replies, out, err := os.Pipe()
 	must(t, err)
 	defer replies.Close()
-	defer func(in, out *os.File) { os.Stdin, os.Stdout = in, out }(os.Stdin, os.Stdout)
-	os.Stdin, os.Stdout = in, out
+	replaceStdio(t, in, out)
 
 	// There is room for two requests, of which one may be a listener.
 	s := newServer(t, "s", &mcp.ServerOptions{Limits: mcp.Limits{MemoryBytes: 16 << 10}})

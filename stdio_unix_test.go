@@ -116,8 +116,7 @@ func TestStandardInputIsTheProgramsAgainAfterServeStdio(t *testing.T) {
 	replies, out, err := os.Pipe()
 	must(t, err)
 	defer replies.Close()
-	defer func(in, out *os.File) { os.Stdin, os.Stdout = in, out }(os.Stdin, os.Stdout)
-	os.Stdin, os.Stdout = in, out
+	replaceStdio(t, in, out)
 
 	ctx, cancel := context.WithCancel(t.Context())
 	served := make(chan error)
