@@ -58,6 +58,9 @@ func TestUsers(t *testing.T) {
 	if _, err := cyd.Do(ctx, "resources/read", map[string]string{"uri": "data://blob"}); err == nil {
 		t.Error("a user with no servers read a resource")
 	}
+	if listed, err := ada.Do(ctx, "resources/list", nil); err != nil || !strings.Contains(string(listed), "blob") {
+		t.Errorf("a user's patterns for tools hid a resource: %s, %v", listed, err)
+	}
 	if first := callText(ctx, ada, "a_process"); first != callText(ctx, ada, "a_process") || first == callText(ctx, bob, "a_process") {
 		t.Error("the users do not have one process each")
 	}
