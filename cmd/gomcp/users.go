@@ -162,7 +162,8 @@ func unknownServers(users []*user, sources []*source) []warning {
 	for _, u := range users {
 		for _, name := range u.servers {
 			if !slices.ContainsFunc(sources, func(s *source) bool { return sameName(name)(s.name) }) {
-				warnings = append(warnings, warning{"the config has no such server", u.place, name})
+				const message = "there is no such server: name an entry of the config, or a flag's file or command as it was typed"
+				warnings = append(warnings, warning{message, u.place, name})
 			}
 		}
 	}
