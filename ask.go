@@ -83,8 +83,9 @@ func elicit(ctx context.Context, key, message string, dst reflect.Value) error {
 }
 
 // Ask is [Elicit] for a form whose schema is known only at run time, or for an
-// invitation to visit a URL.
-// A refusal is not an error here: see the result's Action.
+// invitation to visit a URL. A refusal is not an error here: see the result's
+// Action. An invitation gets its id by itself, where the revision has one, and
+// the client is not told when the visit is complete.
 func Ask(ctx context.Context, key string, p ElicitParams) (*ElicitResult, error) {
 	if p.URL != "" {
 		if u, err := url.Parse(p.URL); err != nil || !u.IsAbs() || len(p.Schema) > 0 {

@@ -533,7 +533,8 @@ type ElicitResult struct {
 	Meta    json.RawMessage `json:"_meta,omitempty"`
 }
 
-// SampleParams ask the client's model for the next message.
+// SampleParams ask the client's model for the next message. Messages and
+// MaxTokens are required.
 type SampleParams struct {
 	Messages      []SampleMessage `json:"messages"`
 	MaxTokens     int             `json:"maxTokens"`

@@ -26,15 +26,15 @@ import (
 // AddTool adds a tool: a function that a model can call. The middleware, if any,
 // wraps this tool alone, the first outermost.
 //
-// In is a struct, a map, or json.RawMessage with the schema given on t. Its
-// schema follows encoding/json. A field is required unless it is a pointer,
-// has a default, or is omitempty or omitzero. These tags describe and constrain
-// it: description, title, enum, default, minimum, maximum, exclusiveMinimum,
-// exclusiveMaximum, multipleOf, minLength, maxLength, minItems, maxItems,
-// uniqueItems, pattern, format and x-mcp-header. The jsonschema tags of go-sdk
-// and mcp-go are read too. A type supplies its own schema
-// with a method JSONSchema() json.RawMessage. Arguments that do not fit are an
-// error result for the model, and fn is not called.
+// In is a struct or a pointer to one, a map, any, or json.RawMessage with the
+// schema given on t. Its schema follows encoding/json. A field is required
+// unless it is a pointer, has a default, or is omitempty or omitzero. These tags
+// describe and constrain it: description, title, enum, default, minimum, maximum,
+// exclusiveMinimum, exclusiveMaximum, multipleOf, minLength, maxLength, minItems,
+// maxItems, uniqueItems, pattern, format and x-mcp-header. The jsonschema tags of
+// go-sdk and mcp-go are read too. A type supplies its own schema with a method
+// JSONSchema() json.RawMessage. Arguments that do not fit are an error result
+// for the model, and fn is not called.
 //
 // An Out that is a string becomes text; a [Content], a slice of them or a
 // [ToolResult] goes as it is; struct{} is no content. Any other type gives the
