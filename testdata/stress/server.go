@@ -93,7 +93,12 @@ func serve(role, encoded string) {
 
 	control := mcp.NewServer("control", "1", nil)
 	addOrder(control, "addresses", func() addresses { return at })
-	addOrder(control, "usage", measure)
+	addOrder(control, "usage", func() usage {
+		// The goroutine that reads standard input answers a quick call itself, and
+		// starts another only for a slow one. So that counts compare, none is quick.
+		time.Sleep(20 * time.Millisecond)
+		return measure()
+	})
 	addOrder(control, "stalls", watch.stalls)
 	addOrder(control, "holding", w.holding.Load)
 	addOrder(control, "update", func() none {
